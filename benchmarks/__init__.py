@@ -1,0 +1,1 @@
+"""Time, memory and accuracy of cykrr beside its peers: `python -m benchmarks --help`."""

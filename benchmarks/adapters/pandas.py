@@ -1,0 +1,17 @@
+"""pandas reading the tables and doing nothing else: a floor for the command line."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+
+class Reader:
+    def __init__(self, **_: Any) -> None:
+        pass
+
+    def fit(self, table: Path, saved: Path) -> None:
+        pd.read_csv(table)
+
+    def predict(self, saved: Path, table: Path, out: Path) -> None:
+        pd.read_csv(table)
