@@ -1,0 +1,81 @@
+# Reductions that every fit makes. Each is one pass without temporaries; in NumPy they would be
+# most of the time of a small fit.
+
+from libc.math cimport INFINITY, isfinite
+
+
+def all_finite(const double[::1] values):
+    cdef Py_ssize_t i, faults = 0
+    for i in range(values.shape[0]):
+        faults += not fabs(values[i]) < INFINITY
+    return faults == 0
+
+
+def spreads(const double[::1, :] Y, double[::1] out):
+    """The scale of each column: max(ptp(y), 1e-6 max|y|), or 1 for a column of zeros."""
+    cdef Py_ssize_t i, j
+    cdef double low, high
+    for j in range(Y.shape[1]):
+        low = high = Y[0, j]
+        for i in range(Y.shape[0]):
+            low, high = min(low, Y[i, j]), max(high, Y[i, j])
+        out[j] = max(high - low, 1e-6 * max(high, -low)) or 1
+
+
+def backward_error(
+    const double[::1, :] R,
+    const double[::1, :] C,
+    const double[::1, :] Y,
+    const double[::1] scale,
+    double norm,
+    double[::1] out,
+):
+    """|S r| / (norm |c / S| + |S y|) in the infinity norm, for each column; infinite if c or r
+    is not finite."""
+    cdef Py_ssize_t i, j
+    cdef double r, c, y, probe
+    for j in range(R.shape[1]):
+        r = c = y = probe = 0
+        for i in range(R.shape[0]):
+            r = max(r, fabs(R[i, j]) * scale[i])
+            c = max(c, fabs(C[i, j]) / scale[i])
+            y = max(y, fabs(Y[i, j]) * scale[i])
+            probe += 0 * (R[i, j] + C[i, j])
+        out[j] = INFINITY if not isfinite(probe) else r / (norm * c + y) if r else 0
+
+
+def largest_relative(const double[::1, :] C, const double[::1] spread):
+    """The largest |C[i, j]| / spread[j]."""
+    cdef Py_ssize_t i, j
+    cdef double largest, worst = 0
+    for j in range(C.shape[1]):
+        largest = 0
+        for i in range(C.shape[0]):
+            largest = max(largest, fabs(C[i, j]))
+        worst = max(worst, largest / spread[j])
+    return worst
+
+
+cdef enum:
+    COMPARE_BLOCK = 64
+
+
+cdef double asymmetry_of_rows(const double[:, ::1] K, Py_ssize_t first) noexcept nogil:
+    cdef Py_ssize_t i, j, left = 0, last = min(first + COMPARE_BLOCK, K.shape[0])
+    cdef double worst = 0
+    while left < last:
+        for i in range(first, last):
+            for j in range(left, min(left + COMPARE_BLOCK, i)):
+                worst = max(worst, fabs(K[i, j] - K[j, i]))
+        left += COMPARE_BLOCK
+    return worst
+
+
+def asymmetry(const double[:, ::1] K, int threads):
+    """max |K - Kᵀ| of a square K."""
+    cdef Py_ssize_t index, blocks = ceil_div(K.shape[0], COMPARE_BLOCK)
+    cdef Scratch memory = Scratch(1, blocks)
+    cdef double* worst = memory.part(0)
+    for index in prange(blocks, nogil=True, num_threads=threads, schedule="dynamic"):
+        worst[index] = asymmetry_of_rows(K, index * COMPARE_BLOCK)
+    return max([worst[index] for index in range(blocks)])

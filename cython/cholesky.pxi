@@ -1,0 +1,90 @@
+# Blocked Cholesky, in place, on a lower triangle held as block columns ("panels").
+#
+# Right-looking, with one panel of look-ahead: the thread that updates the next panel goes on to
+# factor it while the others update the rest, so the serial work never holds them up.
+
+
+cdef bint factor_panel(Matrix panel, int threads) noexcept nogil:
+    """[A; B] becomes [L; B L⁻ᵀ], where A = L Lᵀ. False if A is not positive definite."""
+    cdef Matrix corner = rows_of(panel, 0, panel.cols)
+    if not potrf(corner):
+        return False
+    shared_trsm(corner, transposed(below(panel, panel.cols)), LOWER, threads)
+    return True
+
+
+cdef void update_panel(Matrix panel, Matrix factored) noexcept nogil:
+    """Subtract from `panel` its part of F Fᵀ, where F is an earlier, factored panel."""
+    cdef Matrix F = below(factored, factored.rows - panel.rows)
+    cdef Matrix top = rows_of(F, 0, panel.cols)
+    syrk(-1, top, rows_of(panel, 0, panel.cols))
+    gemm(-1, below(F, panel.cols), transposed(top), 1, below(panel, panel.cols))
+
+
+@cython.final
+cdef class Panels:
+    """Views of column-major panels of one precision, each from its diagonal block down."""
+
+    cdef list arrays
+    cdef Scratch memory
+    cdef Matrix* panels
+    cdef Py_ssize_t count
+
+    def __cinit__(self, list arrays):
+        self.arrays, self.count = arrays, len(arrays)
+        self.memory = Scratch(1, self.count * ceil_div(sizeof(Matrix), sizeof(double)))
+        self.panels = <Matrix*>self.memory.part(0)
+        for index, array in enumerate(arrays):
+            self.panels[index] = (
+                as_matrix[float](array) if array.itemsize == 4 else as_matrix[double](array)
+            )
+
+    def factor_first(self, int threads):
+        """Factor panel 0. False if the matrix is not positive definite."""
+        cdef bint definite
+        with nogil:
+            definite = factor_panel(self.panels[0], threads)
+        return definite
+
+    def eliminate(self, Py_ssize_t done, Py_ssize_t start, Py_ssize_t stop, int threads):
+        """Apply the factored panel `done` to panels start:stop, and factor panel done + 1 if it
+        is among them. False if the matrix is not positive definite."""
+        cdef Py_ssize_t index
+        cdef int failures = 0
+        cdef unsigned mode
+        for index in prange(start, stop, nogil=True, num_threads=threads, schedule="dynamic"):
+            mode = flush_subnormals(True)
+            update_panel(self.panels[index], self.panels[done])
+            if index == done + 1:
+                failures += not factor_panel(self.panels[index], 1)
+            set_float_mode(mode)
+        return failures == 0
+
+    def forward(self, real[:, :] B, int threads):
+        """B = L⁻¹ B. A shorter B, from some panel's first row down, is taken as zero above."""
+        cdef Matrix whole = as_matrix[real](B), panel, right, top
+        cdef Py_ssize_t index
+        with nogil:
+            for index in range(self.count):
+                panel = self.panels[index]
+                if panel.rows > whole.rows:
+                    continue
+                right = below(whole, whole.rows - panel.rows)
+                top = rows_of(right, 0, panel.cols)
+                shared_trsm(rows_of(panel, 0, panel.cols), top, LOWER, threads)
+                shared_gemm(-1, below(panel, panel.cols), top, 1, below(right, panel.cols), threads)
+
+    def backward(self, real[:, :] B, int threads):
+        """B = L⁻ᵀ B."""
+        cdef Matrix whole = as_matrix[real](B), panel, right, top
+        cdef Py_ssize_t index
+        with nogil:
+            for index in range(self.count - 1, -1, -1):
+                panel = self.panels[index]
+                right = below(whole, whole.rows - panel.rows)
+                top = rows_of(right, 0, panel.cols)
+                shared_gemm(
+                    -1, transposed(below(panel, panel.cols)), below(right, panel.cols), 1, top,
+                    threads,
+                )
+                shared_trsm(transposed(rows_of(panel, 0, panel.cols)), top, UPPER, threads)

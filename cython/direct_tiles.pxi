@@ -1,0 +1,148 @@
+# Tiles by direct differences, which lose nothing to cancellation. Z is packed in strips of STRIP
+# rows, feature by feature, so one row of X meets a whole strip in vector registers.
+
+cdef enum:
+    FEATURE_BLOCK = 32  # features of a strip that stay in L1 while the rows of X pass
+
+
+@cython.final
+cdef class Strips:
+    """A packed copy of the rows Z. The last strip is padded with zeros."""
+
+    cdef Scratch memory
+    cdef Py_ssize_t rows, features
+
+    def __cinit__(self, const double[:, ::1] Z):
+        cdef Py_ssize_t strip, lane, j, row
+        cdef double* packed
+        self.rows, self.features = Z.shape[0], Z.shape[1]
+        self.memory = Scratch(ceil_div(self.rows, STRIP), self.features * STRIP)
+        for strip in range(ceil_div(self.rows, STRIP)):
+            packed = self.memory.part(strip)
+            for j in range(self.features):
+                for lane in range(STRIP):
+                    row = strip * STRIP + lane
+                    packed[j * STRIP + lane] = Z[row, j] if row < self.rows else 0
+
+
+cdef inline void add_terms(
+    Term term,
+    const double* weight,
+    Matrix X,
+    const double* strip,
+    Py_ssize_t start,
+    Py_ssize_t stop,
+    Matrix out,
+) noexcept nogil:
+    """Sum the terms of features start:stop between a strip and each of X's one or two rows.
+
+    Two rows share each load of the strip. The sums are added to `out`, unless start is 0.
+    """
+    cdef double upper[STRIP]
+    cdef double lower[STRIP]
+    cdef const double* x = entry(X, 0, 0)
+    cdef const double* y = entry(X, X.rows - 1, 0)
+    cdef double* upper_out = entry(out, 0, 0)
+    cdef double* lower_out = entry(out, X.rows - 1, 0)
+    cdef double w, z
+    cdef Py_ssize_t j, lane
+    for lane in range(STRIP):
+        upper[lane] = upper_out[lane] if start else 0
+        lower[lane] = lower_out[lane] if start else 0
+    for j in range(start, stop):
+        w = 1 if weight == NULL else weight[j]
+        for lane in range(STRIP):
+            z = strip[j * STRIP + lane]
+            upper[lane] += w * term_value(term, x[j], z)
+            lower[lane] += w * term_value(term, y[j], z)
+    for lane in range(STRIP):
+        upper_out[lane] = upper[lane]
+    for lane in range(STRIP):
+        lower_out[lane] = lower[lane]
+
+
+cdef inline void sum_terms(
+    Term term, const double* weight, Matrix X, const double* strip, Matrix out
+) noexcept nogil:
+    cdef Py_ssize_t pair, start = 0, stop
+    cdef Matrix x
+    while start < X.cols:
+        stop = min(start + FEATURE_BLOCK, X.cols)
+        for pair in range(ceil_div(X.rows, 2)):
+            x = rows_of(X, 2 * pair, 2)
+            if weight == NULL:  # as a constant, it removes the multiplication
+                add_terms(term, NULL, x, strip, start, stop, below(out, 2 * pair))
+            else:
+                add_terms(term, weight, x, strip, start, stop, below(out, 2 * pair))
+        start = stop
+
+
+cdef void strip_sums(Formula formula, Matrix X, const double* strip, Matrix out) noexcept nogil:
+    """out[i, lane] = the weighted sum of terms between row i of X and a lane of the strip."""
+    # A constant first argument gives each term a vector loop of its own.
+    if formula.term == SQUARED_DIFFERENCE:
+        sum_terms(SQUARED_DIFFERENCE, formula.weight, X, strip, out)
+    elif formula.term == ABSOLUTE_DIFFERENCE:
+        sum_terms(ABSOLUTE_DIFFERENCE, formula.weight, X, strip, out)
+    elif formula.term == PRODUCT:
+        sum_terms(PRODUCT, formula.weight, X, strip, out)
+    else:
+        sum_terms(CHI_SQUARED, formula.weight, X, strip, out)
+
+
+cdef class DirectTiles(Tiles):
+    """Tiles of K(X, Z)."""
+
+    cdef Formula formula
+    cdef const double[:, ::1] view
+    cdef Matrix X
+    cdef Strips Z
+
+    def __cinit__(self, Formula formula, const double[:, ::1] X, Strips Z):
+        self.formula, self.view, self.X, self.Z = formula, X, as_matrix[double](X), Z
+        self.rows, self.cols = X.shape[0], Z.rows
+        if Z.features <= FEATURE_BLOCK:
+            self.height, self.area = 16, SMALL_TILE
+        else:  # strips come from far away, so use each for more rows
+            self.height, self.area = 64, 4 * SMALL_TILE
+
+    cdef void fill(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
+        cdef Py_ssize_t strip
+        for strip in range(ceil_div(tile.cols, STRIP)):
+            strip_sums(
+                self.formula,
+                rows_of(self.X, row, tile.rows),
+                self.Z.memory.part(col // STRIP + strip),
+                cols_of(tile, strip * STRIP, STRIP),
+            )
+        self.formula.finish(entry(tile, 0, 0), tile.rows * tile.row_step, False)
+
+
+@cython.final
+cdef class GradientTiles(DirectTiles):
+    """Tiles of the matrix whose row i · d + j is the derivative of K(X[i], Z) by feature j."""
+
+    def __cinit__(self, *_):
+        self.rows = self.X.rows * self.X.cols
+        self.height = max(32, min(self.X.cols, 1024))
+        self.area = self.height * STRIP
+
+    cdef void fill(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
+        cdef Py_ssize_t strip, i, query, j, lane
+        cdef double slope[STRIP]
+        cdef Matrix sums = row_major(slope, 1, STRIP)
+        cdef double x, weight
+        cdef const double* z
+        cdef double* out
+        cdef Term term = self.formula.term
+        for strip in range(ceil_div(tile.cols, STRIP)):
+            z = self.Z.memory.part(col // STRIP + strip)
+            for i in range(tile.rows):
+                query, j = (row + i) // self.X.cols, (row + i) % self.X.cols
+                if i == 0 or j == 0:
+                    strip_sums(self.formula, rows_of(self.X, query, 1), z, sums)
+                    self.formula.finish(slope, STRIP, True)
+                x, weight = entry(self.X, query, j)[0], self.formula.weight_of(j)
+                out = entry(tile, i, strip * STRIP)
+                for lane in range(STRIP):
+                    out[lane] = weight * slope[lane] * term_slope(term, x, z[j * STRIP + lane])

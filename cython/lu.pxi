@@ -1,0 +1,130 @@
+# Blocked LU with partial pivoting, in place, on a column-major float64 matrix.
+#
+# The schedule is Cholesky's: `prange` over block columns, with one panel of look-ahead. Pivots
+# are zero-based row swaps: row i was exchanged with row pivots[i].
+
+from libc.float cimport DBL_MIN
+from libc.math cimport fabs
+
+cdef enum:
+    LU_LEAF = 8  # columns of a panel that are factored one by one
+    MIRROR_BLOCK = 32  # two such blocks fit in L1 together
+
+
+cdef void swap_rows(Matrix A, const int* pivots, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """Apply swaps start:stop to every column of a column-major A."""
+    cdef Py_ssize_t i, j
+    cdef double* column
+    for j in range(A.cols):
+        column = entry(A, 0, j)
+        for i in range(start, stop):
+            column[i], column[pivots[i]] = column[pivots[i]], column[i]
+
+
+cdef void eliminate_columns(
+    Matrix factored, Matrix columns, const int* pivots, Py_ssize_t first
+) noexcept nogil:
+    """Bring `columns` up to date with `factored`, whose diagonal starts at row `first`."""
+    cdef Py_ssize_t last = first + factored.cols
+    cdef Matrix U = rows_of(columns, first, factored.cols)
+    swap_rows(columns, pivots, first, last)
+    trsm(rows_of(factored, first, factored.cols), U, UNIT_LOWER)
+    gemm(-1, below(factored, last), U, 1, below(columns, last))
+
+
+cdef void pivot_column(Matrix column, int* pivots, Py_ssize_t row) noexcept nogil:
+    """Swap the largest entry from `row` down into `row`, and divide those below by it."""
+    cdef double* x = entry(column, 0, 0)
+    cdef double inverse
+    cdef Py_ssize_t i
+    pivots[row] = row + largest_index(x + row, column.rows - row)
+    swap_rows(column, pivots, row, row + 1)
+    if fabs(x[row]) >= DBL_MIN:
+        inverse = 1 / x[row]
+        for i in range(row + 1, column.rows):
+            x[i] *= inverse
+    elif x[row] != 0:  # the reciprocal would overflow
+        for i in range(row + 1, column.rows):
+            x[i] /= x[row]
+
+
+cdef void factor_columns(Matrix panel, int* pivots, Py_ssize_t first) noexcept nogil:
+    """Factor a panel whose diagonal starts at row `first`: by halves, then column by column."""
+    cdef Py_ssize_t split = panel.cols - 1 if panel.cols <= LU_LEAF else panel.cols // 2
+    cdef Matrix left = cols_of(panel, 0, split), right = cols_of(panel, split, panel.cols)
+    if panel.cols == 1:
+        pivot_column(panel, pivots, first)
+        return
+    factor_columns(left, pivots, first)
+    eliminate_columns(left, right, pivots, first)
+    factor_columns(right, pivots, first + split)
+    swap_rows(left, pivots, first + split, first + panel.cols)
+
+
+def lu_factor_first(double[::1, :] A, int[::1] pivots, Py_ssize_t width):
+    """Factor the first `width` columns of A."""
+    cdef Matrix panel = cols_of(as_matrix[double](A), 0, width)
+    with nogil:
+        factor_columns(panel, &pivots[0], 0)
+
+
+def lu_eliminate(
+    double[::1, :] A,
+    int[::1] pivots,
+    Py_ssize_t width,
+    Py_ssize_t done,
+    Py_ssize_t start,
+    Py_ssize_t stop,
+    bint flush,
+    int threads,
+):
+    """Apply the factored panel `done` to panels start:stop, and factor panel done + 1 if it is
+    among them. With `flush`, subnormal numbers count as zero."""
+    cdef Matrix whole = as_matrix[double](A), factored = cols_of(whole, done * width, width), panel
+    cdef Py_ssize_t index
+    cdef unsigned mode
+    for index in prange(start, stop, nogil=True, num_threads=threads, schedule="dynamic"):
+        mode = flush_subnormals(flush)
+        panel = cols_of(whole, index * width, width)
+        eliminate_columns(factored, panel, &pivots[0], done * width)
+        if index == done + 1:
+            factor_columns(panel, &pivots[0], index * width)
+        set_float_mode(mode)
+
+
+def lu_finish(double[::1, :] A, const int[::1] pivots, Py_ssize_t width, int threads):
+    """Apply to each panel of L the swaps that were chosen after it."""
+    cdef Matrix whole = as_matrix[double](A)
+    cdef Py_ssize_t index, panels = ceil_div(whole.cols, width)
+    for index in prange(panels - 1, nogil=True, num_threads=threads, schedule="dynamic"):
+        swap_rows(cols_of(whole, index * width, width), &pivots[0], (index + 1) * width, whole.rows)
+
+
+def lu_substitute(const double[:, :] LU, const int[::1] pivots, double[::1, :] B, int threads):
+    """B = A⁻¹ B, from the factors of A in either order."""
+    cdef Matrix factors = as_matrix[double](LU), right = as_matrix[double](B)
+    with nogil:
+        swap_rows(right, &pivots[0], 0, right.rows)
+        shared_trsm(factors, right, UNIT_LOWER, threads)
+        shared_trsm(factors, right, UPPER, threads)
+
+
+cdef void reflect_columns(Matrix A, Py_ssize_t first, bint exchange) noexcept nogil:
+    cdef Py_ssize_t i, j, top = first, last = min(first + MIRROR_BLOCK, A.cols)
+    cdef double lower
+    while top < A.rows:
+        for i in range(top, min(top + MIRROR_BLOCK, A.rows)):
+            for j in range(first, min(last, i)):
+                lower = entry(A, i, j)[0]
+                if exchange:
+                    entry(A, i, j)[0] = entry(A, j, i)[0]
+                entry(A, j, i)[0] = lower
+        top += MIRROR_BLOCK
+
+
+def reflect(double[::1, :] A, bint exchange, int threads):
+    """Copy the lower triangle of a square A onto the upper; with `exchange`, transpose A."""
+    cdef Matrix whole = as_matrix[double](A)
+    cdef Py_ssize_t index, blocks = ceil_div(whole.cols, MIRROR_BLOCK)
+    for index in prange(blocks, nogil=True, num_threads=threads, schedule="dynamic"):
+        reflect_columns(whole, index * MIRROR_BLOCK, exchange)
