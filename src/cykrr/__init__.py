@@ -1,0 +1,42 @@
+"""Fast, exact kernel ridge regression."""
+
+from . import datasets, linalg, metrics
+from ._info import __version__, build_info
+from .errors import KRRFitError, LinAlgError, NotFittedError, ShapeMismatchError
+from .kernels import (
+    RBF,
+    AdditiveChi2,
+    Chi2,
+    Cosine,
+    Kernel,
+    Laplacian,
+    Linear,
+    Matern,
+    Polynomial,
+    Sigmoid,
+)
+from .model import KRRModel, load
+
+__all__ = [
+    "RBF",
+    "AdditiveChi2",
+    "Chi2",
+    "Cosine",
+    "KRRFitError",
+    "KRRModel",
+    "Kernel",
+    "Laplacian",
+    "LinAlgError",
+    "Linear",
+    "Matern",
+    "NotFittedError",
+    "Polynomial",
+    "ShapeMismatchError",
+    "Sigmoid",
+    "__version__",
+    "build_info",
+    "datasets",
+    "linalg",
+    "load",
+    "metrics",
+]

@@ -1,0 +1,94 @@
+"""The exact fit, (K + diag(alpha / w)) c = y, with its intercept and per-target alphas."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from . import solvers
+from ._gram import Gram, System
+from ._run import Run
+from ._simd import core
+from ._state import Coefficients
+from ._types import Array, Index
+from ._validation import Data
+from .errors import LinAlgError
+from .solvers import FitReport, Solution
+from .solvers.base import Targets
+
+
+def alpha_groups(alphas: Array) -> Iterator[tuple[float, Index | slice]]:
+    """Each distinct alpha, and the targets that have it."""
+    distinct = dict.fromkeys(alphas.tolist())
+    for alpha in distinct:
+        yield alpha, slice(None) if len(distinct) == 1 else np.flatnonzero(alphas == alpha)
+
+
+def solve_each_alpha(
+    gram: Gram,
+    ridge: Callable[[float], Array],
+    targets: Targets,
+    alphas: Array,
+    solver: str,
+    run: Run,
+    *,
+    fit_intercept: bool = False,
+) -> tuple[Array, Array, FitReport]:
+    """Coefficients and intercepts for all targets, with one solve for each distinct alpha."""
+    coef, intercept = np.empty(targets.values.shape, order="F"), np.zeros(len(alphas))
+    reports = []
+    for alpha, columns in run.track(list(alpha_groups(alphas)), "alphas"):
+        system = System(gram, ridge(alpha))
+        some = Targets(np.asfortranarray(targets.values[:, columns]), targets.spread[columns])
+        if fit_intercept:
+            (coef[:, columns], report), intercept[columns] = _with_intercept(
+                system, some, solver, run
+            )
+        else:
+            coef[:, columns], report = solvers.solve(system, some, solver, run)
+        reports.append(report)
+    return coef, intercept, FitReport.worst(reports)
+
+
+def _with_intercept(
+    system: System, targets: Targets, solver: str, run: Run
+) -> tuple[Solution, Array]:
+    """u = A⁻¹ 1 and v = A⁻¹ (y - m); then b = Σv / Σu makes c = v - b u sum to zero."""
+    mean = np.average(targets.values, axis=0, weights=system.scale**2)
+    right = np.ones((system.size, len(mean) + 1), order="F")
+    right[:, :-1] = targets.values - mean
+    solved, report = solvers.solve(
+        system, Targets(right, np.append(targets.spread, 1)), solver, run
+    )
+    v, u = solved[:, :-1], solved[:, -1:]
+    if not abs(u.sum()) > np.finfo(float).eps * np.abs(u).sum():
+        raise LinAlgError(
+            "the intercept is not determined, because this kernel is indefinite or alpha is too "
+            "small. Raise alpha, or pass fit_intercept=False."
+        )
+    shift = v.sum(axis=0) / u.sum()
+    return Solution(v - u * shift, report), mean + shift
+
+
+def all_rows(values: Array, data: Data) -> Array:
+    """Values of the active rows, with zeros for the others."""
+    if len(values) == len(data.y):
+        return values
+    full = np.zeros((len(data.y), values.shape[1]), order="F")
+    full[data.active] = values
+    return full
+
+
+def active_targets(data: Data) -> Targets:
+    values = np.asfortranarray(data.y[data.active])
+    spread = np.empty(values.shape[1])
+    core.spreads(values, spread)
+    return Targets(values, spread)
+
+
+def fit(
+    gram: Gram, data: Data, alphas: Array, fit_intercept: bool, solver: str, run: Run
+) -> Coefficients:
+    dual, intercept, report = solve_each_alpha(
+        gram, data.ridge, active_targets(data), alphas, solver, run, fit_intercept=fit_intercept
+    )
+    return Coefficients(all_rows(dual, data), intercept, None, report)

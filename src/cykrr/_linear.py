@@ -1,0 +1,123 @@
+"""The linear kernel: ridge regression, solved among features or rows, whichever are fewer.
+
+Predictions come from the slopes Xᵀc, because a sum over the dual coefficients cancels badly.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from . import _dual, solvers
+from ._basis import Basis, PrecomputedBasis, finite
+from ._gram import Gram
+from ._matmul import add_outer_products, matmul
+from ._run import Run
+from ._scaling import column_means, scale_rows
+from ._simd import core
+from ._state import Coefficients, Space
+from ._types import Array, Rows
+from ._validation import Data, dense
+from .kernels import Linear
+from .solvers import FitReport
+from .solvers.base import Targets
+
+
+class Design:
+    """The active rows, encoded. With an intercept they are centred, and so is all that follows."""
+
+    def __init__(self, space: Space, data: Data, fit_intercept: bool) -> None:
+        X = space.encode(data.X)
+        self.space = space
+        self.X = X if isinstance(data.active, slice) else X[data.active]
+        self.n_rows, self.n_features = self.X.shape
+        self.weights = np.ones(self.n_rows) if data.weights is None else data.weights[data.active]
+        self.by_features = self.n_features < self.n_rows
+        # Wide sparse rows stay sparse: the dual fit finds its intercept without centring.
+        self.centred = fit_intercept and (self.by_features or isinstance(X, np.ndarray))
+        self.mean = (
+            column_means(self.X, self.weights) if self.centred else np.zeros(self.n_features)
+        )
+
+    def centre(self, X: Rows) -> Rows:
+        return dense(X) - self.mean if self.centred else X
+
+    def basis(self) -> Basis:
+        return Linear()._basis(self.centre(self.X))
+
+    def blocks(self, run: Run) -> Iterator[tuple[slice, Array]]:
+        """Dense, centred blocks of rows."""
+        for part in run.batches(self.n_rows, self.n_features**2, 24 * self.n_features, "features"):
+            yield part, dense(self.centre(self.X[part]))
+
+    def gram(self, run: Run) -> Gram:
+        """Xᵀ W X."""
+        run.require(8 * self.n_features**2, f"Ridge on {self.n_features:,} features", "use fewer")
+        G, roots = np.zeros((self.n_features,) * 2, order="F"), np.sqrt(self.weights)[:, None]
+        if isinstance(self.X, np.ndarray) or not self._sparse_gram(G):
+            for part, block in self.blocks(run):
+                add_outer_products(block * roots[part], G, run)
+        core.reflect(G, False, run.threads(30 * G.size))
+        return Gram(PrecomputedBasis(finite(G).T))
+
+    def _sparse_gram(self, G: Array) -> bool:
+        """Fill G by a sparse product, unless dense blocks are faster or centring would cancel."""
+        assert not isinstance(self.X, np.ndarray)
+        if self.X.nnz > 0.02 * self.n_rows * self.n_features:
+            return False
+        squares = self.X.T.dot(scale_rows(self.X, self.weights)).toarray()  # type: ignore[union-attr]
+        offset = np.sqrt(self.weights.sum()) * self.mean
+        if np.any(offset**2 > 0.75 * squares.diagonal()):
+            return False
+        np.subtract(squares, np.outer(offset, offset), out=G)
+        return True
+
+    def times(self, slopes: Array, run: Run) -> Array:
+        if not isinstance(self.X, np.ndarray):
+            return matmul(self.X, slopes, run) - self.mean @ slopes
+        return np.vstack([matmul(block, slopes, run) for _, block in self.blocks(run)])
+
+    def transposed_times(self, V: Array, run: Run) -> Array:
+        if not isinstance(self.X, np.ndarray):
+            return np.asfortranarray(self.X.T @ V - np.outer(self.mean, V.sum(axis=0)))
+        total = np.zeros((self.n_features, V.shape[1]), order="F")
+        for part, block in self.blocks(run):
+            total += matmul(block.T, V[part], run)
+        return total
+
+
+def _solve(
+    gram: Gram, right: Array, alphas: Array, solver: str, run: Run
+) -> tuple[Array, FitReport]:
+    largest = np.abs(finite(right)).max(axis=0)
+    targets = Targets(right, np.where(largest > 0, largest, 1))
+    solved, _, report = _dual.solve_each_alpha(
+        gram, lambda alpha: np.full(gram.size, alpha), targets, alphas, solver, run
+    )
+    return solved, report
+
+
+def fit(
+    space: Space, data: Data, alphas: Array, fit_intercept: bool, solver: str, run: Run
+) -> Coefficients:
+    design = Design(space, data, fit_intercept)
+    solvers.check_size(min(design.X.shape), solver, run)
+    if not design.by_features:
+        found = _dual.fit(Gram(design.basis()), data, alphas, fit_intercept, solver, run)
+        slopes = design.transposed_times(found.dual[data.active], run)
+        return Coefficients(
+            found.dual, found.intercept - design.mean @ slopes, slopes, found.report
+        )
+
+    y, weights = data.y[data.active], design.weights[:, None]
+    mean = column_means(y, design.weights) if fit_intercept else np.zeros(len(alphas))
+    gram = design.gram(run)
+    slopes, report = _solve(
+        gram, design.transposed_times(weights * (y - mean), run), alphas, solver, run
+    )
+    dual = weights * (y - mean - design.times(slopes, run)) / np.where(alphas > 0, alphas, 1)
+    if not alphas.all():  # no c solves K c = y; the least one that gives these slopes stands in
+        free = alphas == 0
+        twice, _ = _solve(gram, np.asfortranarray(slopes[:, free]), alphas[free], solver, run)
+        dual[:, free] = weights * design.times(twice, run)
+    dual = _dual.all_rows(np.asfortranarray(dual), data)
+    return Coefficients(dual, mean - design.mean @ slopes, slopes, report)

@@ -1,0 +1,130 @@
+"""The model as a Gaussian process, for one alpha: all that leave-one-out and intervals need.
+
+Variances are relative. Multiplied by `signal`, they are in the squared units of y.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from . import solvers
+from ._gram import Gram, System
+from ._linear import Design
+from ._matmul import matmul
+from ._run import Run
+from ._state import State
+from ._types import Array, Index, Rows
+from ._validation import dense
+
+
+class HeldOut(NamedTuple):
+    """For each active row, predicted from all the others."""
+
+    residuals: Array  # (rows, targets)
+    variance: Array  # of the function
+
+
+class Posterior(ABC):
+    noise: float  # the variance of a typical observation about the function
+    signal: Array  # one for each target
+    factor: solvers.Factor
+    _held_out: HeldOut | None = None
+
+    @abstractmethod
+    def variance(self, X: Rows, run: Run) -> Array:
+        """Of the function, at encoded rows."""
+
+    @abstractmethod
+    def _hold_out(self, run: Run) -> HeldOut: ...
+
+    def held_out(self, run: Run) -> HeldOut:
+        if self._held_out is None:
+            self._held_out = self._hold_out(run)
+        return self._held_out
+
+
+class DualPosterior(Posterior):
+    """From A = K + diag(ridge). With an intercept, u = A⁻¹ 1 and s = Σu add its uncertainty."""
+
+    def __init__(
+        self, state: State, alpha: float, targets: Index | slice, design: Design | None, run: Run
+    ) -> None:
+        self._design = design
+        self._basis = state.basis if design is None else design.basis()
+        self._ridge = state.data.ridge(alpha)
+        self._dual = state.active_dual[:, targets]
+        gram = Gram(self._basis, state.space.kernel.definite)
+        self.factor = solvers.factorize(System(gram, self._ridge), run)
+        self._u = self.factor.solve(np.ones((gram.size, 1)), run) if state.fit_intercept else None
+        y = state.data.y[state.data.active][:, targets] - state.coefficients.intercept[targets]
+        self.noise = float(np.median(self._ridge))
+        self.signal = np.maximum(np.mean(y * self._dual, axis=0), 0)
+
+    def variance(self, X: Rows, run: Run) -> Array:
+        """k(x, x) - kᵀ A⁻¹ k + (1 - uᵀk)² / s."""
+        X = X if self._design is None else self._design.centre(X)
+        K, variance = self._basis.block(X, run), self._basis.diagonal(X)
+        if self._u is not None:
+            variance += (1 - matmul(K, self._u, run)[:, 0]) ** 2 / self._u.sum()
+        return np.maximum(variance - self.factor.quadratic(K.T, run), 0)
+
+    def _hold_out(self, run: Run) -> HeldOut:
+        """With P = diag(A⁻¹) - u² / s, the residual is c / P and its variance 1 / P."""
+        precision = self.factor.inverse_diagonal(run)
+        if self._u is not None:
+            precision -= self._u[:, 0] ** 2 / self._u.sum()
+        return HeldOut(self._dual / precision[:, None], np.maximum(1 / precision - self._ridge, 0))
+
+
+class FeaturePosterior(Posterior):
+    """From Xᵀ W X + alpha I. Variances are in units of alpha, so that alpha = 0 has them too."""
+
+    def __init__(
+        self, state: State, alpha: float, targets: Index | slice, design: Design, run: Run
+    ) -> None:
+        assert state.coefficients.slopes is not None
+        self._design = design
+        system = System(design.gram(run), np.full(design.n_features, alpha))
+        self.factor = solvers.factorize(system, run)
+        self._mean_variance = 1 / design.weights.sum() if state.fit_intercept else 0
+
+        slopes, weights = state.coefficients.slopes[:, targets], design.weights
+        y = state.data.y[state.data.active][:, targets]
+        y = y - (state.coefficients.intercept[targets] + design.mean @ slopes)
+        self._residuals = y - design.times(slopes, run)
+        self.noise = float(np.median(1 / weights))
+        self.signal = (weights @ self._residuals**2 + alpha * (slopes**2).sum(axis=0)) / len(y)
+
+    def variance(self, X: Rows, run: Run) -> Array:
+        columns = np.array(dense(self._design.centre(X)).T, order="F")
+        return self.factor.quadratic(columns, run) + self._mean_variance
+
+    def _hold_out(self, run: Run) -> HeldOut:
+        """With the leverage h = w · variance, both grow by 1 / (1 - h)."""
+        X, size = self._design.X, self.factor.size
+        parts = run.batches(X.shape[0], size**2, 24 * size, "leave-one-out")
+        variance = np.concatenate([self.variance(X[part], run) for part in parts])
+        slack = 1 - self._design.weights * variance
+        if slack.min() < 1e-12:
+            raise solvers.singular(
+                f"row {slack.argmin()} alone determines a slope, so leaving it out is singular"
+            )
+        return HeldOut(self._residuals / slack[:, None], variance / slack)
+
+
+def posterior(state: State, alpha: float, targets: Index | slice, run: Run) -> Posterior:
+    """The posterior of the targets that have this alpha. It is kept while memory allows."""
+    if alpha in state.posteriors:
+        return state.posteriors[alpha]  # type: ignore[no-any-return]
+    linear = state.coefficients.slopes is not None
+    design = Design(state.space, state.data, state.fit_intercept) if linear else None
+    found: Posterior
+    if design is not None and design.by_features:
+        found = FeaturePosterior(state, alpha, targets, design, run)
+    else:
+        found = DualPosterior(state, alpha, targets, design, run)
+    groups = len(set(state.alphas.tolist()))
+    if groups == 1 or run.fits(8 * found.factor.size**2 * (len(state.posteriors) + 2)):
+        state.posteriors[alpha] = found
+    return found

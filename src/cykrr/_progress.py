@@ -1,0 +1,26 @@
+"""The progress bar."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+QUIET_SECONDS = 2.0  # "auto" shows nothing until a call has run this long
+
+
+def someone_is_watching() -> bool:
+    """Whether standard error is a terminal, or this is a notebook."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def with_bar(items: Sequence[T], label: str, show_from: float) -> Iterator[T]:
+    """Yield the items, with a bar once the monotonic clock has passed `show_from`."""
+    for done, item in enumerate(items):
+        if time.monotonic() >= show_from:
+            from tqdm.auto import tqdm
+
+            yield from tqdm(items[done:], label, len(items), leave=False, initial=done)
+            return
+        yield item

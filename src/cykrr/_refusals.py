@@ -1,0 +1,30 @@
+"""Combinations that have no meaning. The table in docs/api.md lists the same ones."""
+
+from .kernels import DistanceKernel, Function, HistogramKernel, Kernel, Precomputed
+
+_NO_FEATURES = "it has no features, only kernel values"
+
+# What is asked for: the kinds of kernel that cannot give it, and why.
+_REFUSED: dict[str, dict[type[Kernel], str]] = {
+    "standardize": {
+        Precomputed: _NO_FEATURES,
+        HistogramKernel: "centring would make features negative",
+    },
+    "predict_gradient": {Precomputed: _NO_FEATURES, Function: "its derivative is unknown"},
+    "predict_std": {Precomputed: "k(x, x) of a new row is unknown"},
+    "predict_interval": {Precomputed: "k(x, x) of a new row is unknown"},
+    "save": {Function: "a model file holds no code. Use pickle instead"},
+    "n_centers": {Precomputed: "the whole matrix is already computed"},
+}
+_NEEDS_DEFINITE = ("predict_std", "predict_interval", "n_centers")
+
+
+def check(feature: str, kernel: Kernel, *, sparse: bool = False) -> None:
+    """Raise `ValueError` if this kernel, on dense or `sparse` rows, cannot give the feature."""
+    reasons = [why for kind, why in _REFUSED[feature].items() if isinstance(kernel, kind)]
+    if feature in _NEEDS_DEFINITE and not kernel.definite:
+        reasons.append("it is not positive definite")
+    if feature == "standardize" and sparse and not isinstance(kernel, DistanceKernel):
+        reasons.append("centring would make the sparse X dense. Scale it yourself")
+    if reasons:
+        raise ValueError(f"{feature} does not work with the {kernel.name} kernel: {reasons[0]}.")

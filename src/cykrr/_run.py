@@ -1,0 +1,111 @@
+"""One call's share of the machine: its threads, memory, random seed and progress bar."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from numbers import Integral
+from typing import Self, TypeVar
+
+import numpy as np
+
+from . import _memory, _progress
+from ._threads import blas_limit, thread_count
+
+T = TypeVar("T")
+
+# Work is counted in flops: the time that it takes, times the rate of a float64 GEMM.
+SERIAL_FLOPS = 1e6  # about 10 µs on one core; less does not repay a parallel region
+BATCH_FLOPS = 3e10  # per thread, between chances for Ctrl-C: about 0.3 s
+BATCH_BYTES = 32e6  # of temporary arrays for one batch of rows
+
+
+class Run:
+    """A context manager that every computation is handed. It checks its own settings."""
+
+    def __init__(
+        self,
+        n_threads: int | None = None,
+        max_memory: float | str | None = None,
+        progress: bool | str = False,
+        random_state: int | None = 0,
+    ) -> None:
+        if n_threads is not None and not (isinstance(n_threads, Integral) and n_threads > 0):
+            raise ValueError(f"n_threads must be a positive integer or None, not {n_threads!r}")
+        if progress not in ("auto", True, False):
+            raise ValueError(f"progress must be 'auto', True or False, not {progress!r}")
+        self._n_threads = n_threads
+        self._threads = 0  # not yet taken
+        self._budget = None if max_memory is None else _memory.parse_size(max_memory)
+        self._progress = progress
+        self._started = time.monotonic()
+        self.random_state = random_state
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._threads:
+            self._threads = 0
+            blas_limit.release()
+
+    def threads(self, flops: float = np.inf) -> int:
+        """The threads for a job of this size. From the first large job on, BLAS keeps to one."""
+        if flops < SERIAL_FLOPS:
+            return 1
+        if not self._threads:
+            self._threads = thread_count(self._n_threads)
+            blas_limit.acquire()
+        return self._threads
+
+    def rng(self) -> np.random.Generator:
+        """A new generator, so that no draw depends on those made before it."""
+        return np.random.default_rng(self.random_state)
+
+    @property
+    def budget(self) -> float:
+        """Bytes of working memory."""
+        if self._budget is None:
+            self._budget = _memory.default_budget()
+        return self._budget
+
+    def fits(self, size: float) -> bool:
+        return (self._budget is None and size <= _memory.ALWAYS_AVAILABLE) or size <= self.budget
+
+    def require(self, size: float, job: str, remedy: str) -> None:
+        """Refuse a job that needs more bytes than the budget."""
+        if not self.fits(size):
+            raise MemoryError(
+                f"{job} needs {_memory.format_size(size)} of working memory, but the limit is "
+                f"{_memory.format_size(self.budget)}. Raise max_memory if the machine has more, "
+                f"or {remedy}."
+            )
+
+    def batch_size(self, flops: float, size: float = 0) -> int:
+        """How many items of these flops and temporary bytes to take at a time."""
+        room = min(BATCH_BYTES, (self._budget or np.inf) / 8)
+        count = min(BATCH_FLOPS * (self._threads or 1) / (flops + 1), room / (size + 1))
+        return max(1, int(count))
+
+    def batches(self, count: int, flops: float, size: float, label: str) -> Iterable[slice]:
+        """Slices of `count` items, each of these flops and temporary bytes, with a bar."""
+        step = self.batch_size(flops, size)
+        if count <= step:
+            return (slice(0, count),)
+        starts = self.track(range(0, count, step), label)
+        return (slice(start, min(start + step, count)) for start in starts)
+
+    def track(self, items: Sequence[T], label: str) -> Iterable[T]:
+        """The items, with a progress bar unless an outer loop has one."""
+        if len(items) < 2 or not self._progress:
+            return items
+        if self._progress != "auto":
+            return self._tracked(items, label, 0)
+        if _progress.someone_is_watching():
+            return self._tracked(items, label, _progress.QUIET_SECONDS)
+        return items
+
+    def _tracked(self, items: Sequence[T], label: str, delay: float) -> Iterator[T]:
+        progress, self._progress = self._progress, False
+        try:
+            yield from _progress.with_bar(items, label, self._started + delay)
+        finally:
+            self._progress = progress

@@ -1,0 +1,82 @@
+"""Centring and scaling of dense or sparse rows."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ._types import Array, Rows
+from ._validation import dense
+
+
+def scale_rows(X: Rows, factors: Array) -> Rows:
+    if isinstance(X, np.ndarray):
+        return X * factors[:, None]
+    scaled = X.copy()
+    scaled.data *= np.repeat(factors, np.diff(X.indptr))
+    return scaled
+
+
+def squared_norms(X: Rows) -> Array:
+    norms: Any = np.einsum("ij,ij->i", X, X) if isinstance(X, np.ndarray) else (X * X).sum(axis=1)
+    return norms  # type: ignore[no-any-return]
+
+
+def inverse_norms(X: Rows) -> Array:
+    """1 / |x| for each row, in any range of magnitudes; 0 for a row of zeros."""
+    magnitudes: Any = abs(X)
+    largest = dense(magnitudes.max(axis=1)).ravel()
+    shrink = 1 / np.where(largest > 0, largest, np.inf)
+    return shrink / np.sqrt(np.maximum(squared_norms(scale_rows(X, shrink)), 0.5))
+
+
+def column_means(X: Rows, weights: Array | None) -> Array:
+    """Weighted means. A constant dense column gives exactly its value."""
+    share = np.full(X.shape[0], 1 / X.shape[0]) if weights is None else weights / weights.sum()
+    if not isinstance(X, np.ndarray):
+        return np.asarray(share @ X)
+    origin: Array = X[share.argmax()]
+    offset: Array = np.einsum("i,ij->j", share, X - origin)
+    return origin + offset
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """x ↦ (x - mean) / deviation."""
+
+    mean: Array
+    deviation: Array
+
+    @classmethod
+    def of(cls, X: Rows, weights: Array | None) -> Self:
+        """The standardisation of X. A weight of 2 counts as a repeated row.
+
+        Sparse rows keep a mean of 0, which keeps them sparse and changes no distance.
+        """
+        mean = column_means(X, weights)
+        if isinstance(X, np.ndarray):
+            return cls.from_moments(mean, column_means((X - mean) ** 2, weights))
+        squares, present = X.copy(), X.copy()
+        squares.data, present.data = (X.data - mean[X.indices]) ** 2, np.ones(X.nnz)
+        absent = 1 - column_means(present, weights)
+        absent[absent < X.shape[0] * np.finfo(float).eps] = 0
+        variance = column_means(squares, weights) + absent * mean**2
+        return cls(np.zeros_like(mean), cls.from_moments(mean, variance, X.shape[0]).deviation)
+
+    @classmethod
+    def from_moments(cls, mean: Array, variance: Array, ulps: float = 4) -> Self:
+        """A column that varies by no more than `ulps` of its mean is constant, and not scaled."""
+        if not np.isfinite(variance).all():
+            raise ValueError("X is too large to standardise: its squares overflow. Rescale it.")
+        deviation = np.sqrt(variance)
+        constant = deviation <= ulps * np.finfo(float).eps * np.abs(mean)
+        return cls(mean, np.where(constant, 1.0, deviation))
+
+    def __call__(self, X: Rows) -> Rows:
+        if isinstance(X, np.ndarray) or self.mean.any():
+            scaled = dense(X) - self.mean
+            scaled /= self.deviation
+            return scaled
+        sparse = X.copy()
+        sparse.data /= self.deviation[X.indices]
+        return sparse

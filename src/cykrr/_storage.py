@@ -1,0 +1,151 @@
+"""Model files: a NumPy .npz archive with a JSON header. docs/file-format.md describes them."""
+
+import json
+import os
+import zipfile
+import zlib
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _refusals
+from ._files import replacing
+from ._scaling import Scaling
+from ._state import Coefficients, Space, State
+from ._types import Array, Rows
+from ._validation import Data, as_floats, as_matrix
+from .kernels import BY_NAME, Kernel
+from .solvers import FitReport
+
+if TYPE_CHECKING:
+    from ._regressor import Regressor
+    from .model import KRRModel
+
+FORMAT = "cykrr model"
+VERSION = 1
+
+Path = str | os.PathLike[str]
+Arrays = dict[str, Any]
+
+
+def _to_json(value: object) -> object:
+    if isinstance(value, Kernel):
+        _refusals.check("save", value)
+        return {"name": value.name, **asdict(value)}
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise ValueError(f"a model file cannot hold the parameter {value!r}. Use pickle instead.")
+
+
+def _kernel(fields: dict[str, Any]) -> Kernel:
+    return BY_NAME[fields.pop("name")](**fields)
+
+
+def _pack_rows(name: str, X: Rows) -> Arrays:
+    if isinstance(X, np.ndarray):
+        return {name: X}
+    parts = {"data": X.data, "indices": X.indices, "indptr": X.indptr, "shape": np.array(X.shape)}
+    return {f"{name}.{key}": value for key, value in parts.items()}
+
+
+def _unpack_rows(name: str, arrays: Arrays) -> Rows:
+    if name in arrays:
+        return as_matrix(arrays[name], name)
+    from scipy.sparse import csr_array
+
+    data, indices, indptr = (arrays[f"{name}.{key}"] for key in ("data", "indices", "indptr"))
+    return as_matrix(csr_array((data, indices, indptr), tuple(arrays[f"{name}.shape"])), name)
+
+
+def save(model: "Regressor", path: Path, attachment: dict[str, Any] | None = None) -> None:
+    """Write a fitted model, and optionally JSON data that belongs with it."""
+    state = model._state
+    found, scaling = state.coefficients, state.space.scaling
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "kernel": state.space.kernel,
+        "params": model._model_params(),
+        "fit_intercept": state.fit_intercept,
+        "flat": state.flat,
+        "labels": state.labels,
+        "report": asdict(found.report),
+        "attachment": attachment,
+    }
+    arrays: Arrays = {
+        "header": np.frombuffer(json.dumps(header, default=_to_json).encode(), np.uint8),
+        **_pack_rows("X", state.data.X),
+        "y": state.data.y,
+        "weights": state.data.weights,
+        "alphas": state.alphas,
+        "dual": found.dual,
+        "intercept": found.intercept,
+        "slopes": found.slopes,
+        **(vars(scaling) if scaling else {}),
+    }
+    with replacing(path) as file:
+        np.savez(file, **{name: array for name, array in arrays.items() if array is not None})
+
+
+def _read_state(header: dict[str, Any], arrays: Arrays) -> State:
+    def read(name: str, *shape: int) -> Array:
+        if arrays[name].shape != shape:
+            raise ValueError(f"{name} has shape {arrays[name].shape}, not {shape}")
+        return np.asfortranarray(as_floats(arrays[name], name))
+
+    X = _unpack_rows("X", arrays)
+    (n, d), t = X.shape, len(arrays["alphas"])
+    kernel = _kernel(header["kernel"])._resolved(d)
+    if kernel.name == "precomputed" and n != d:
+        raise ValueError(f"its precomputed kernel has shape {X.shape}")
+    scaling = Scaling(read("mean", d), read("deviation", d)) if "mean" in arrays else None
+    report = header["report"] | {"abandoned": tuple(header["report"]["abandoned"])}
+    return State(
+        Space(kernel, scaling),
+        Data(X, read("y", n, t), read("weights", n) if "weights" in arrays else None),
+        read("alphas", t),
+        header["fit_intercept"],
+        Coefficients(
+            read("dual", n, t),
+            read("intercept", t),
+            read("slopes", d, t) if kernel.name == "linear" else None,
+            FitReport(**report),
+        ),
+        header["flat"],
+        None if header["labels"] is None else tuple(header["labels"]),
+    )
+
+
+# What zipfile, NumPy and json raise on bytes that are not what they should be.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(ValueError, TypeError, LookupError, AttributeError),
+)
+
+
+def load_with_attachment(path: Path) -> tuple["KRRModel", dict[str, Any] | None]:
+    from .model import KRRModel
+
+    with open(path, "rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                header = json.loads(archive["header"].tobytes())
+                if header["format"] != FORMAT:
+                    raise ValueError(f"its format is {header['format']!r}")
+                if header["version"] <= VERSION:
+                    params = header["params"]
+                    if isinstance(params["kernel"], dict):
+                        params["kernel"] = _kernel(params["kernel"])
+                    model = KRRModel(**params)
+                    model._fitted = _read_state(header, dict(archive))
+                    return model, header["attachment"]
+        except _DAMAGE as error:
+            raise ValueError(
+                f"{os.fspath(path)} is not a cykrr model file, or is truncated or damaged "
+                f"({error}). Copy it again, or save the model again."
+            ) from error
+    raise ValueError(
+        f"{os.fspath(path)} has format version {header['version']}, from a newer cykrr; this one "
+        f"reads up to version {VERSION}. Upgrade cykrr."
+    )

@@ -1,0 +1,65 @@
+"""Blocked, threaded LU with partial pivoting, in place."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._run import Run
+from ._simd import core
+from ._types import Array, Input
+from ._validation import as_columns, as_floats, as_targets
+from .errors import LinAlgError
+from .solvers import lu
+
+
+def _check_square(A: object) -> None:
+    if not isinstance(A, np.ndarray) or A.dtype != np.float64:
+        found = A.dtype if isinstance(A, np.ndarray) else type(A).__name__
+        raise TypeError(f"A must be a float64 array, not {found}. Pass np.array(A, dtype=float).")
+    if A.ndim != 2 or A.shape[0] != A.shape[1] or not A.size:
+        raise ValueError(f"A must be a square matrix with rows, but has shape {A.shape}")
+    if not (A.flags.forc and A.flags.aligned):
+        raise ValueError("A must be contiguous, in C or Fortran order. Pass A.copy().")
+
+
+def _check_pivots(A: Array) -> None:
+    diagonal = A.diagonal()
+    if len(faults := np.flatnonzero((diagonal == 0) | ~np.isfinite(diagonal))):
+        raise LinAlgError(
+            f"the matrix is singular: pivot {faults[0]} is {diagonal[faults[0]]}. "
+            "Look for rows or columns that repeat others."
+        )
+
+
+def lu_factor(A: Array, *, n_threads: int | None = None) -> NDArray[np.int32]:
+    """Overwrite a square float64 A with L (below the diagonal) and U, where P A = L U.
+
+    Returns the row swaps as SciPy does: row i was exchanged with row `pivots[i]`. Raises
+    `LinAlgError` if a pivot is exactly zero.
+    """
+    _check_square(A)
+    if not A.flags.writeable:
+        raise ValueError("A is read-only, but lu_factor overwrites it. Pass A.copy().")
+    if not core.all_finite(A.ravel("K")):
+        as_floats(A, "A")  # says where
+    with Run(n_threads) as run:
+        if A.flags.f_contiguous:
+            pivots = lu.factor_in_place(A, run)
+        else:
+            threads = run.threads(30 * A.size)
+            core.reflect(A.T, True, threads)
+            pivots = lu.factor_in_place(A.T, run)
+            core.reflect(A.T, True, threads)
+    _check_pivots(A)
+    return pivots
+
+
+def lu_solve(A: Array, pivots: Input, b: Input, *, n_threads: int | None = None) -> Array:
+    """The solution x of A x = b, from the results of `lu_factor`. b is (n,) or (n, k)."""
+    _check_square(A)
+    n, swaps = len(A), np.asarray(pivots)
+    if swaps.shape != (n,) or swaps.dtype.kind not in "iu" or swaps.min() < 0 or swaps.max() >= n:
+        raise ValueError(f"pivots must be the {n} zero-based row swaps that lu_factor returned")
+    _check_pivots(A)
+    right = as_targets(b, n, "b")
+    with Run(n_threads) as run:
+        return lu.LU(A, swaps.astype(np.int32)).solve(as_columns(right), run).reshape(right.shape)

@@ -1,0 +1,52 @@
+"""Errors of predictions. Shapes that differ are an error, never broadcast."""
+
+import numpy as np
+
+from ._types import Array, Input
+from ._validation import as_floats, as_table, as_weights
+from .errors import ShapeMismatchError
+
+
+def _pair(y_true: Input, y_pred: Input) -> tuple[Array, Array]:
+    true = as_floats(as_table(y_true, "y_true"), "y_true")
+    pred = as_floats(as_table(y_pred, "y_pred"), "y_pred")
+    if true.shape != pred.shape:
+        raise ValueError(f"y_true has shape {true.shape} but y_pred has shape {pred.shape}")
+    if not true.size:
+        raise ValueError("y_true has no values to score")
+    return true, pred
+
+
+def rmse(y_true: Input, y_pred: Input) -> float:
+    """The root of the mean squared error, over all rows and targets."""
+    true, pred = _pair(y_true, y_pred)
+    return float(np.sqrt(np.mean((true - pred) ** 2)))
+
+
+def mae(y_true: Input, y_pred: Input) -> float:
+    """The mean absolute error, over all rows and targets."""
+    true, pred = _pair(y_true, y_pred)
+    return float(np.mean(np.abs(true - pred)))
+
+
+def accuracy(y_true: Input, y_pred: Input, pct_close: float = 0.10) -> float:
+    """The share of predictions with |error| < |y_true · pct_close|."""
+    if not pct_close >= 0:
+        raise ValueError(f"pct_close must be at least 0, such as 0.1 for 10%, not {pct_close}")
+    true, pred = _pair(y_true, y_pred)
+    return float(np.mean(np.abs(true - pred) < np.abs(true * pct_close)))
+
+
+def r2(y_true: Input, y_pred: Input, sample_weight: Input = None) -> float:
+    """R², averaged over the targets. A constant target scores 1 if it is matched, and else 0."""
+    true, pred = (np.atleast_1d(as_table(y, "y")) for y in (y_true, y_pred))
+    if len(true) != len(pred):
+        raise ShapeMismatchError(len(pred), len(true))
+    true, pred = _pair(*(y[:, None] if y.ndim == 1 else y for y in (true, pred)))
+    weights = as_weights(sample_weight, len(true))
+    error = np.average((true - pred) ** 2, axis=0, weights=weights)
+    shifted = true - true[0]  # exactly 0 for a constant
+    shifted -= np.average(shifted, axis=0, weights=weights)
+    variance = np.average(shifted**2, axis=0, weights=weights)
+    lost = np.divide(error, variance, out=(error > 0).astype(float), where=variance > 0)
+    return float(1 - lost.mean())

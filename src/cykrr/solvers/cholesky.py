@@ -1,0 +1,65 @@
+"""Cholesky on triangle-only storage: n³/3 flops and 4n² bytes, for positive definite systems."""
+
+from typing import Self
+
+import numpy as np
+
+from .._gram import System
+from .._run import Run
+from .._simd import core
+from .._triangle import empty_triangle, panel_columns
+from .._types import Array, Precision, Reals
+from .acceptance import solve_directly
+from .base import Factor, Solution, Targets, Unsolved, elimination_steps
+
+MEMORY_FLOPS = 30  # reading an entry of the factor from memory
+
+
+class Cholesky(Factor):
+    """A = L Lᵀ, in the precision of the panels, which are overwritten with L."""
+
+    def __init__(self, panels: list[Reals], run: Run) -> None:
+        self.size, width = panels[0].shape
+        self._panels = core.Panels(panels)
+        threads = run.threads(2 * self.size**3)  # small factorisations run far below GEMM's rate
+        steps = run.track(elimination_steps(self.size, width, 2 * width**2, run), "Cholesky")
+        if not self._panels.factor_first(threads) or not all(
+            self._panels.eliminate(*step, threads) for step in steps
+        ):
+            raise Unsolved(f"the matrix is not positive definite in {panels[0].dtype}")
+
+    @classmethod
+    def of(cls, system: System, run: Run, dtype: Precision = np.float64) -> Self:
+        """The factor of A, or in float32, whose range is narrow, of S A S."""
+        panels = empty_triangle(system.size, dtype)
+        system.write(panels, run, scaled=dtype is np.float32)
+        return cls(panels, run)
+
+    def _threads(self, B: Reals, run: Run) -> int:
+        return run.threads(len(B) ** 2 * (MEMORY_FLOPS + B.shape[1]))
+
+    def solve_in_place(self, B: Reals, run: Run) -> None:
+        threads = self._threads(B, run)
+        self._panels.forward(B, threads)
+        self._panels.backward(B, threads)
+
+    def quadratic(self, B: Array, run: Run) -> Array:
+        """|L⁻¹ b|². A B that starts at a later panel is taken as zero above."""
+        self._panels.forward(B, self._threads(B, run))
+        values: Array = np.einsum("ij,ij->j", B, B)
+        return values
+
+    def inverse_diagonal(self, run: Run) -> Array:
+        """n³/3 flops, because L⁻¹ of a unit vector is zero above its 1."""
+        return np.concatenate(
+            [
+                self.quadratic(
+                    np.eye(self.size - part.start, part.stop - part.start, order="F"), run
+                )
+                for part in run.track(panel_columns(self.size), "leave-one-out")
+            ]
+        )
+
+
+def solve(system: System, targets: Targets, run: Run) -> Solution:
+    return solve_directly("cholesky", Cholesky.of(system, run), system, targets, run)

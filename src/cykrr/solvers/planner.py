@@ -1,0 +1,159 @@
+"""Picks the solver, and falls through to the next when a shortcut fails.
+
+docs/solvers.md has the decision table.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from .._gram import System
+from .._memory import format_size
+from .._run import Run
+from ..errors import LinAlgError
+from . import cholesky, costs, lowrank_cg, lu, mixed_cg
+from .base import Factor, Singular, Solution, Targets, Unsolved, singular
+
+logger = logging.getLogger("cykrr")
+
+_NAMED = {
+    "lu": lu.solve,
+    "cholesky": cholesky.solve,
+    "mixed_cg": mixed_cg.solve,
+    "lowrank_cg": lowrank_cg.solve,
+}
+SOLVERS = ("auto", *_NAMED)
+
+MAX_ROWS = 200_000  # one product with K then takes ten seconds on two cores, and a fit needs dozens
+SMALL_ROWS = 1200  # up to here, no shortcut beats Cholesky
+FEWEST_ITERATIONS = 4
+
+_WAYS_OUT = "use solver='auto', which can do without the matrix, or approximate with n_centers=..."
+
+Attempt = tuple[str, Callable[[], Solution]]
+
+
+def check_size(n: int, solver: str, run: Run, targets: int = 1) -> None:
+    """Refuse, before any work, a system that is too large."""
+    least = "lowrank_cg" if solver == "auto" else solver
+    size = costs.memory(least, n, targets)
+    if not run.fits(size):
+        remedy = "fit fewer targets at a time" if least == "lowrank_cg" else _WAYS_OUT
+        run.require(size, f"solver={solver!r} on {n:,} rows", remedy)
+    if n > MAX_ROWS:
+        raise MemoryError(
+            f"an exact fit takes at most {MAX_ROWS:,} rows, but X has {n:,}: its kernel matrix is "
+            f"{format_size(8 * n * n)}. Approximate with n_centers=2000, say, or fit a sample."
+        )
+
+
+def _run_named(solver: str, system: System, targets: Targets, run: Run) -> Solution:
+    if solver != "lowrank_cg":
+        count = targets.values.shape[1]
+        passes = 8 if solver == "mixed_cg" else 2
+        costs.Costs(system.gram, count, run).prepare(
+            passes, costs.memory(solver, system.size, count)
+        )
+    return _NAMED[solver](system, targets, run)
+
+
+def _shortcuts(system: System, targets: Targets, run: Run) -> Iterator[Attempt]:
+    """The iterative solvers that promise to beat Cholesky, best first."""
+    n, count = system.size, targets.values.shape[1]
+    cost = costs.Costs(system.gram, count, run)
+    direct = cost.cholesky() if run.fits(costs.memory("cholesky", n, count)) else math.inf
+
+    def mixed(floor: float) -> float:
+        if not run.fits(costs.memory("mixed_cg", n, count)):
+            return math.inf
+        return cost.mixed_cg(costs.mixed_iterations(system.condition(run, floor)))
+
+    cheapest = min(cost.mixed_cg(FEWEST_ITERATIONS), cost.lowrank_cg(64, 4, FEWEST_ITERATIONS))
+    if cheapest > direct or not run.fits(costs.memory("lowrank_cg", n, count)):
+        return
+    floor = 0.0
+    rival = min(direct, mixed(floor))
+    if system.gram.definite and cost.lowrank_cg(256, 4, 2 * FEWEST_ITERATIONS) < rival < math.inf:
+        search = lowrank_cg.Search(system, targets, run)
+        forecast = search.explore(rival)
+        floor = search.smallest_eigenvalue()
+        rival = min(direct, mixed(floor))
+        if forecast < rival:
+            yield "lowrank_cg", partial(search.solve_within, rival)
+        del search
+    if mixed(floor) < direct:
+        yield "mixed_cg", partial(_run_named, "mixed_cg", system, targets, run)
+
+
+def _plan(system: System, targets: Targets, run: Run) -> Iterator[Attempt]:
+    def fits(solver: str) -> bool:
+        return run.fits(costs.memory(solver, system.size, targets.values.shape[1]))
+
+    tried = set()
+    if system.size > SMALL_ROWS:
+        for name, attempt in _shortcuts(system, targets, run):
+            tried.add(name)
+            yield name, attempt
+            del attempt  # and its factor with it
+    solvers = ["cholesky", "lu"] if fits("cholesky") else ["lowrank_cg", "mixed_cg"]
+    for name in solvers:
+        if fits(name) and name not in tried:
+            yield name, partial(_run_named, name, system, targets, run)
+
+
+def _solve_auto(system: System, targets: Targets, run: Run) -> Solution:
+    abandoned: list[str] = []
+    for name, attempt in _plan(system, targets, run):
+        try:
+            coef, report = attempt()
+        except Singular:
+            raise
+        except Unsolved as error:
+            abandoned.append(f"{name}: {error}")
+            logger.info("gave up %s", abandoned[-1])
+            del attempt
+        else:
+            return Solution(
+                coef, replace(report, abandoned=tuple(abandoned)) if abandoned else report
+            )
+    needs = (
+        f"{name} needs {format_size(size)}"
+        for name in ("cholesky", "lu")
+        if not run.fits(size := costs.memory(name, system.size, targets.values.shape[1]))
+    )
+    raise MemoryError(
+        f"no exact solver reached the answer for {system.size:,} rows within "
+        f"{format_size(run.budget)} ({'; '.join([*abandoned, *needs])}). Raise max_memory, raise "
+        "alpha, or approximate with n_centers=..."
+    )
+
+
+def solve(system: System, targets: Targets, solver: str, run: Run) -> Solution:
+    """The exact solution of A C = Y, or an error that says why there is none."""
+    check_size(system.size, solver, run, targets.values.shape[1])
+    try:
+        if solver == "auto":
+            return _solve_auto(system, targets, run)
+        return _run_named(solver, system, targets, run)
+    except Singular as error:
+        raise singular(str(error)) from None
+    except Unsolved as error:
+        raise LinAlgError(
+            f"solver={solver!r} cannot solve this system: {error}. The likely causes are duplicate "
+            "rows, an alpha that is too small, an indefinite kernel and too little memory. Use "
+            "solver='auto', raise alpha or max_memory, or approximate with n_centers=..."
+        ) from None
+
+
+def factorize(system: System, run: Run) -> Factor:
+    """A float64 factor of a system that is known to be solvable."""
+    n, remedy = system.size, "fit fewer rows"
+    job = f"Leave-one-out or a variance on {n:,} rows"
+    run.require(costs.memory("cholesky", n, 0), job, remedy)
+    try:
+        return cholesky.Cholesky.of(system, run)
+    except Unsolved:
+        run.require(costs.memory("lu", n, 0), job, remedy)
+    return lu.LU.of(system, run)
