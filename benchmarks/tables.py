@@ -22,15 +22,15 @@ def duration(seconds: float) -> str:
 
 def ratio(value: float) -> str:
     """Bold where cykrr is the slower."""
-    return f"{three_digits(value)}×" if value >= 1 else f"**{value:.2f}×**"
+    return f"{three_digits(value)}×" if round(value, 2) >= 1 else f"**{value:.2f}×**"
 
 
 FORMATS: dict[str, Callable[[Any], str]] = {
     "peak memory": lambda size: f"{size / 1e6:,.0f} MB",
     "share of GEMM rate": "{:.0%}".format,
     "coverage": "{:.1%}".format,
-    "difference": "{:.0e}".format,
-    "residual": "{:.0e}".format,
+    "difference": "{:.1g}".format,
+    "residual": "{:.1g}".format,
     "test RMSE": "{:#.4g}".format,
     "validation RMSE": "{:#.4g}".format,
     "solver": "`{}`".format,
