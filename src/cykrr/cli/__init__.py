@@ -1,0 +1,48 @@
+"""The `cykrr` command: a thin layer that turns tables into arrays and results into text.
+
+A table flows through `records` (lines to cells), `layout` (separator, decimal mark, header),
+`table` (blocks of columns) and `features` (roles and encodings). Each command is a module with a
+`run` function, imported only when it is asked for.
+"""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from cykrr.cli.arguments import build_parser
+from cykrr.errors import KRRFitError
+
+EXTRA_OF_MODULE = {"pyarrow": "cli", "matplotlib": "plot"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    args = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name may not suit the terminal
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        import_module(f"cykrr.cli.{args.command}").run(args)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `cykrr predict ... | head`; keep the flush at exit quiet too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        if package not in EXTRA_OF_MODULE:
+            raise
+        extra = EXTRA_OF_MODULE[package]
+        return _fail(f'this needs {package}; in the checkout, run: pip install ".[{extra}]"')
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (KRRFitError, ValueError, MemoryError) as error:
+        return _fail(str(error).replace("n_centers=", "--n-centers "))
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"cykrr: error: {message}", file=sys.stderr)
+    return 1
