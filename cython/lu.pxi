@@ -8,17 +8,22 @@ from libc.math cimport fabs
 
 cdef enum:
     LU_LEAF = 8  # columns of a panel that are factored one by one
+    SWAP_COLUMNS = 8  # swapped together, so that their cache misses overlap
+    LU_GROUP = 3  # panels updated by one GEMM, which packs the factored panel once for them all
     MIRROR_BLOCK = 32  # two such blocks fit in L1 together
 
 
 cdef void swap_rows(Matrix A, const int* pivots, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     """Apply swaps start:stop to every column of a column-major A."""
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t i, j, group
+    cdef Matrix some
     cdef double* column
-    for j in range(A.cols):
-        column = entry(A, 0, j)
+    for group in range(ceil_div(A.cols, SWAP_COLUMNS)):
+        some = cols_of(A, group * SWAP_COLUMNS, SWAP_COLUMNS)
         for i in range(start, stop):
-            column[i], column[pivots[i]] = column[pivots[i]], column[i]
+            for j in range(some.cols):
+                column = entry(some, 0, j)
+                column[i], column[pivots[i]] = column[pivots[i]], column[i]
 
 
 cdef void eliminate_columns(
@@ -81,11 +86,14 @@ def lu_eliminate(
     """Apply the factored panel `done` to panels start:stop, and factor panel done + 1 if it is
     among them. With `flush`, subnormal numbers count as zero."""
     cdef Matrix whole = as_matrix[double](A), factored = cols_of(whole, done * width, width), panel
-    cdef Py_ssize_t index
+    # The tasks are the first panel, then groups, then single panels that even out the finish.
+    cdef Py_ssize_t groups = max(0, stop - start - 1 - (LU_GROUP - 1) * threads) // LU_GROUP
+    cdef Py_ssize_t task, index, tasks = stop - start - (LU_GROUP - 1) * groups
     cdef unsigned mode
-    for index in prange(start, stop, nogil=True, num_threads=threads, schedule="dynamic"):
+    for task in prange(tasks, nogil=True, num_threads=threads, schedule="dynamic"):
         mode = flush_subnormals(flush)
-        panel = cols_of(whole, index * width, width)
+        index = start + task + (LU_GROUP - 1) * min(max(task - 1, 0), groups)
+        panel = cols_of(whole, index * width, width * (LU_GROUP if 0 < task <= groups else 1))
         eliminate_columns(factored, panel, &pivots[0], done * width)
         if index == done + 1:
             factor_columns(panel, &pivots[0], index * width)

@@ -25,11 +25,12 @@ def write_block(Tiles tiles, real[:, ::1] out, int threads):
     cdef Scratch memory = Scratch(threads, grid.height * grid.width)
     cdef Py_ssize_t index, i
     cdef Place at
+    cdef Matrix tile
     for index in prange(grid.count, nogil=True, num_threads=threads, schedule="static"):
         at = locate(grid, index, memory.part(threadid()))
-        tiles.fill(at.row, at.col, at.tile)
-        for i in range(at.tile.rows):
-            copy_scaled(&out[at.row + i, at.col], entry(at.tile, i, 0), 1, NULL, at.tile.cols)
+        tile = tiles.read(at.row, at.col, at.tile)
+        for i in range(tile.rows):
+            copy_scaled(&out[at.row + i, at.col], entry(tile, i, 0), 1, NULL, tile.cols)
 
 
 def write_panel(
@@ -48,20 +49,21 @@ def write_panel(
     cdef Scratch memory = Scratch(threads, grid.height * grid.width)
     cdef const double* s = NULL
     cdef Place at
+    cdef Matrix tile
     if scale is not None:
         s = &scale[0]
     for index in prange(grid.count, nogil=True, num_threads=threads, schedule="guided"):
         at = locate(grid, index, memory.part(threadid()))
         if at.col + at.tile.cols <= first + at.row + 1:
             continue
-        tiles.fill(at.row, at.col, at.tile)
+        tile = tiles.read(at.row, at.col, at.tile)
         for i in range(at.tile.rows):
             row = first + at.row + i
             col = max(at.col, row + 1)
             if col < at.col + at.tile.cols:
                 copy_scaled(
                     &panel[col - first, row - first],
-                    entry(at.tile, i, col - at.col),
+                    entry(tile, i, col - at.col),
                     s[row] if s else 1,
                     s + col if s else NULL,
                     at.col + at.tile.cols - col,
@@ -91,7 +93,7 @@ cdef void multiply_tiles(
     cdef Place at
     while start < stop:
         at = locate(grid, start, memory)
-        tiles.fill(at.row, at.col, at.tile)
+        at.tile = tiles.read(at.row, at.col, at.tile)
         gemm(1, at.tile, rows_of(V, at.col, at.tile.cols), 1, rows_of(out, at.row, at.tile.rows))
         start += step
 
@@ -130,6 +132,10 @@ cdef void multiply_pairs(
     cdef Py_ssize_t i, j, skip = max(0, first - at.col)
     cdef double* values
     if at.col + at.tile.cols <= first + at.row + 1:
+        return
+    if plain == V.cols and at.col >= first + at.row + at.tile.rows:  # nothing to overwrite
+        at.tile, at.col = tiles.read(at.row, at.col, at.tile), at.col - first
+        multiply_both_ways(at, V, out)
         return
     tiles.fill(at.row, at.col, at.tile)
     at.col, at.tile = at.col + skip - first, cols_of(at.tile, skip, at.tile.cols)

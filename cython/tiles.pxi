@@ -15,6 +15,11 @@ cdef class Tiles:
     cdef void fill(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
         """Write the block at (row, col) to a `row_major` tile. `col` is a multiple of STRIP."""
 
+    cdef Matrix read(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
+        """The same block, not to be written to: `tile`, or a view of where it already is."""
+        self.fill(row, col, tile)
+        return tile
+
 
 @cython.final
 cdef class StoredTiles(Tiles):
@@ -29,7 +34,7 @@ cdef class StoredTiles(Tiles):
         if self.stored.col_step != 1:
             raise ValueError("stored rows must be contiguous")
         self.rows, self.cols = values.shape[0], first + values.shape[1]
-        self.height, self.area = 4, SMALL_TILE  # long runs suit the prefetcher
+        self.height, self.area = 8, 8 * SMALL_TILE  # long runs suit the prefetcher
 
     cdef void fill(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
         cdef Py_ssize_t i, skip = max(0, self.first - col)
@@ -39,6 +44,11 @@ cdef class StoredTiles(Tiles):
                 entry(self.stored, row + i, col + skip - self.first),
                 (tile.cols - skip) * sizeof(double),
             )
+
+    cdef Matrix read(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
+        if col < self.first:
+            return Tiles.read(self, row, col, tile)
+        return block(self.stored, row, col - self.first, tile.rows, tile.cols)
 
 
 cdef struct Grid:

@@ -22,7 +22,7 @@ GEMM_FEATURES = {"avx512": 128, "avx2": 24, "baseline": 10}[LEVEL]
 DENSE_ENOUGH = 0.15  # share of non-zeros from which dense tiles beat sparse ones
 
 PROFILE_FLOPS = 50  # one kernel value, apart from its terms
-STORED_FLOPS = 70  # one kernel value, read from main memory
+STORED_FLOPS = 55  # one kernel value, read from main memory
 SYMMETRY_TOLERANCE = 1e-6  # relative; a kernel computed in float32 is that far off
 
 

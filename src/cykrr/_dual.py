@@ -12,7 +12,7 @@ from ._state import Coefficients
 from ._types import Array, Index
 from ._validation import Data
 from .errors import LinAlgError
-from .solvers import FitReport, Solution
+from .solvers import FitReport
 from .solvers.base import Targets
 
 
@@ -34,24 +34,26 @@ def solve_each_alpha(
     fit_intercept: bool = False,
 ) -> tuple[Array, Array, FitReport]:
     """Coefficients and intercepts for all targets, with one solve for each distinct alpha."""
-    coef, intercept = np.empty(targets.values.shape, order="F"), np.zeros(len(alphas))
-    reports = []
-    for alpha, columns in run.track(list(alpha_groups(alphas)), "alphas"):
-        system = System(gram, ridge(alpha))
-        some = Targets(np.asfortranarray(targets.values[:, columns]), targets.spread[columns])
+    groups = list(alpha_groups(alphas))
+    if len(groups) == 1:
+        system = System(gram, ridge(groups[0][0]))
         if fit_intercept:
-            (coef[:, columns], report), intercept[columns] = _with_intercept(
-                system, some, solver, run
-            )
-        else:
-            coef[:, columns], report = solvers.solve(system, some, solver, run)
+            return _with_intercept(system, targets, solver, run)
+        coef, report = solvers.solve(system, targets, solver, run)
+        return coef, np.zeros(len(alphas)), report
+    coef, intercept, reports = np.empty_like(targets.values), np.empty(len(alphas)), []
+    for _, columns in run.track(groups, "alphas"):
+        some = Targets(np.asfortranarray(targets.values[:, columns]), targets.spread[columns])
+        coef[:, columns], intercept[columns], report = solve_each_alpha(
+            gram, ridge, some, alphas[columns], solver, run, fit_intercept=fit_intercept
+        )
         reports.append(report)
     return coef, intercept, FitReport.worst(reports)
 
 
 def _with_intercept(
     system: System, targets: Targets, solver: str, run: Run
-) -> tuple[Solution, Array]:
+) -> tuple[Array, Array, FitReport]:
     """u = A⁻¹ 1 and v = A⁻¹ (y - m); then b = Σv / Σu makes c = v - b u sum to zero."""
     mean = np.average(targets.values, axis=0, weights=system.scale**2)
     right = np.ones((system.size, len(mean) + 1), order="F")
@@ -66,7 +68,7 @@ def _with_intercept(
             "small. Raise alpha, or pass fit_intercept=False."
         )
     shift = v.sum(axis=0) / u.sum()
-    return Solution(v - u * shift, report), mean + shift
+    return np.asfortranarray(v - u * shift), mean + shift, report
 
 
 def all_rows(values: Array, data: Data) -> Array:

@@ -33,11 +33,9 @@ def backward_errors(system: System, residual: Array, coef: Array, values: Array)
 def cancellation(system: System, coef: Array, spread: Array, run: Run) -> float:
     """The worst F over the targets, or a bound on it if that bound is harmless."""
     gram = system.gram
-    # Row sums of |S A S| are at most `norm`, which bounds |K| |c| without a pass over K.
-    scale = system.scale
-    bound = EPS * system.norm / scale[scale.argmin()] ** 2 * core.largest_relative(coef, spread)
+    bound = core.cancellation_bound(coef, spread, system.scale, system.norm)
     if bound <= HARMLESS:
-        return float(bound)
+        return bound
     magnitude = np.abs(coef)
     sums = gram.off_diagonal_product(magnitude, 0, run) + np.abs(gram.diagonal)[:, None] * magnitude
     return float(EPS * np.max(sums.max(axis=0) / spread))

@@ -9,8 +9,8 @@ from .._run import Run
 from .._simd import core
 from .._triangle import empty_triangle, panel_columns
 from .._types import Array, Precision, Reals
-from .acceptance import solve_directly
-from .base import Factor, Solution, Targets, Unsolved, elimination_steps
+from .acceptance import HARMLESS, solve_directly
+from .base import Factor, FitReport, Solution, Targets, Unsolved, elimination_steps
 
 MEMORY_FLOPS = 30  # reading an entry of the factor from memory
 
@@ -59,6 +59,18 @@ class Cholesky(Factor):
                 for part in run.track(panel_columns(self.size), "leave-one-out")
             ]
         )
+
+
+def solve_small(system: System, targets: Targets, run: Run) -> Solution | None:
+    """The answer in one compiled call, for a system of one panel that is plainly sound."""
+    basis, (n, count) = system.gram.basis, targets.values.shape
+    if run.threads(n * n * (4 * n + 4 * count + basis.flops)) > 1 and count + basis.flops > 1000:
+        return None  # worth sharing between threads
+    coef = np.empty((n, count), order="F")
+    found = core.solve_small(basis.tiles(basis.rows), system.diagonal, *targets, coef)
+    if found is None or not (found[0] < np.inf and found[1] <= HARMLESS):
+        return None
+    return Solution(coef, FitReport("cholesky", 0, None, found[0]))
 
 
 def solve(system: System, targets: Targets, run: Run) -> Solution:

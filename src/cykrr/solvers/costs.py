@@ -13,6 +13,7 @@ from .._triangle import triangle_entries
 
 BYTE_FLOPS = 4.0  # reading a byte from main memory
 FRESH_BYTE_FLOPS = 6.0  # writing a byte of newly allocated memory
+STORING_FLOPS = 300  # keeping a kernel value; high, since a virtual machine is slow to give memory
 ITERATION_FLOPS = 1.5e7  # the Python around one iteration
 DIRECT_VECTORS, CG_VECTORS = 5, 10  # arrays of the targets' shape that are alive at once
 
@@ -40,7 +41,7 @@ class Costs:
     def _visits(self, passes: float, size: float) -> tuple[float, bool]:
         """The cost of visiting the triangle `passes` times, and whether to store it for that."""
         pairs, fresh = self.n**2 / 2, self.gram.basis.flops
-        filling = 0 if self.gram.is_stored else fresh + 8 * FRESH_BYTE_FLOPS
+        filling = 0 if self.gram.is_stored else fresh + STORING_FLOPS
         stored = filling + passes * STORED_FLOPS
         if stored < passes * fresh and self._run.fits(size + 8 * triangle_entries(self.n)):
             return pairs * stored, True

@@ -47,7 +47,7 @@ class LowRank:
             return
         spaced = (np.arange(draws) + self._rng.random(draws)) * (self.excess / draws)
         self._candidates = index = np.unique(np.searchsorted(total[:-1], spaced, "right"))
-        known = self._F[: self.rank].take(index, 1)
+        self._known = known = self._F[: self.rank].take(index, 1)
         self._sample: Reals = self.system.gram.basis.among(index, run).astype(self.dtype)
         core.matmul(-1, known.T, known, 1, self._sample, run.threads())
 
@@ -58,26 +58,27 @@ class LowRank:
         self.coupling = float(np.einsum("ij,ij->", weighted, weighted)) / self.system.size
 
     def _choose(self) -> tuple[Index, Array]:
-        """The most independent candidates, and the Cholesky factor of E among them."""
+        """Which candidates are the most independent, and the Cholesky factor of E among them."""
         scale = self.system.scale[self._candidates]
         L, order, rank, _ = lapack.dpstrf(
             (self._sample * scale * scale[:, None]).T, NOISE * self._eps, lower=True
         )
         count = min(rank, _block_size(self.rank), self.max_rank - self.rank)
         order = order[:count] - 1
-        return self._candidates[order], L[:count, :count] / scale[order, None]
+        return order, L[:count, :count] / scale[order, None]
 
     def grow(self, run: Run) -> bool:
         """Add a block of rows to F. False if there is no room, or nothing left to explain."""
         if not self.excess or self.rank == self.max_rank:
             return False
-        pivots, L = self._choose()
+        chosen, L = self._choose()
+        pivots = self._candidates[chosen]
         if not len(pivots):
             return False
         basis, threads = self.system.gram.basis, run.threads()
         F, new = self._F[: self.rank], self._F[self.rank : self.rank + len(pivots)]
         basis.write(basis.rows[pivots], new, run)
-        core.matmul(-1, F.take(pivots, 1).T, F, 1, new, threads)
+        core.matmul(-1, self._known.take(chosen, 1).T, F, 1, new, threads)
         core.solve_lower(L.astype(self.dtype), new, threads)
         self.residual = np.maximum(self.residual - np.einsum("ij,ij->j", new, new), 0)
         self.residual[pivots] = 0

@@ -28,6 +28,7 @@ SOLVERS = ("auto", *_NAMED)
 
 MAX_ROWS = 200_000  # one product with K then takes ten seconds on two cores, and a fit needs dozens
 SMALL_ROWS = 1200  # up to here, no shortcut beats Cholesky
+SMALL_BYTES = 1e7  # ample for a system of one panel
 FEWEST_ITERATIONS = 4
 
 _WAYS_OUT = "use solver='auto', which can do without the matrix, or approximate with n_centers=..."
@@ -37,6 +38,8 @@ Attempt = tuple[str, Callable[[], Solution]]
 
 def check_size(n: int, solver: str, run: Run, targets: int = 1) -> None:
     """Refuse, before any work, a system that is too large."""
+    if n <= SMALL_ROWS and targets == 1 and run.fits(2 * SMALL_BYTES):
+        return
     least = "lowrank_cg" if solver == "auto" else solver
     size = costs.memory(least, n, targets)
     if not run.fits(size):
@@ -52,7 +55,7 @@ def check_size(n: int, solver: str, run: Run, targets: int = 1) -> None:
 def _run_named(solver: str, system: System, targets: Targets, run: Run) -> Solution:
     if solver != "lowrank_cg":
         count = targets.values.shape[1]
-        passes = 8 if solver == "mixed_cg" else 2
+        passes = 6 if solver == "mixed_cg" else 2
         costs.Costs(system.gram, count, run).prepare(
             passes, costs.memory(solver, system.size, count)
         )
@@ -132,6 +135,10 @@ def _solve_auto(system: System, targets: Targets, run: Run) -> Solution:
 
 def solve(system: System, targets: Targets, solver: str, run: Run) -> Solution:
     """The exact solution of A C = Y, or an error that says why there is none."""
+    if len(system.gram.columns) == 1 and solver in ("auto", "cholesky") and run.fits(SMALL_BYTES):
+        solution = cholesky.solve_small(system, targets, run)
+        if solution is not None:
+            return solution
     check_size(system.size, solver, run, targets.values.shape[1])
     try:
         if solver == "auto":

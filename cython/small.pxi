@@ -1,0 +1,43 @@
+# A system of one panel, solved and verified in a single call. At this size the arithmetic takes
+# less time than the Python between the steps would.
+
+
+def solve_small(
+    Tiles tiles,
+    const double[::1] diagonal,
+    const double[::1, :] Y,
+    const double[::1] spread,
+    double[::1, :] C,
+):
+    """C = A⁻¹ Y by Cholesky, where A is the Gram matrix with `diagonal` in place of its own.
+
+    Returns the backward error and `cancellation_bound`, or None if A is not positive definite.
+    """
+    cdef Py_ssize_t n = Y.shape[0], t = Y.shape[1], i, j
+    cdef Scratch memory = Scratch(4, round_up(n, STRIP) * max(n, t))
+    cdef Matrix A = row_major(memory.part(0), n, n), L = transposed(row_major(memory.part(1), n, n))
+    cdef Matrix y = as_matrix[double](Y), c = as_matrix[double](C), r = zeros(memory.part(2), n, t)
+    cdef double* scale = memory.part(3)
+    cdef double error = 0, norm = 0, total
+
+    tiles.fill(0, 0, A)
+    for i in range(n):
+        entry(A, i, i)[0] = diagonal[i]
+        scale[i] = 1 / sqrt(diagonal[i])
+    memcpy(L.data, A.data, n * A.row_step * sizeof(double))
+    if not potrf(L):
+        return None
+    memcpy(c.data, y.data, n * t * sizeof(double))
+    trsm(L, c, LOWER)
+    trsm(transposed(L), c, UPPER)
+
+    memcpy(r.data, y.data, n * t * sizeof(double))
+    gemm(-1, A, c, 1, r)
+    for i in range(n):
+        total = 0
+        for j in range(n):
+            total += fabs(entry(A, i, j)[0]) * scale[j]
+        norm = max(norm, total * scale[i])
+    for j in range(t):
+        error = max(error, column_error(r, c, y, j, scale, norm))
+    return error, largest_cancellation(c, &spread[0], scale, norm)
