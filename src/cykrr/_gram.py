@@ -11,8 +11,6 @@ from ._simd import core
 from ._triangle import empty_triangle, panel_columns
 from ._types import Array, Reals
 
-SAMPLE_ROWS = 8  # enough to estimate the largest eigenvalue within a factor of about 1.5
-
 
 class Gram:
     """The kernel matrix K of a basis's own rows. Systems with different ridges share it."""
@@ -84,7 +82,6 @@ class System:
         self.size = gram.size
         self.diagonal = gram.diagonal + ridge
         self.norm = 0.0  # of S A S, in the infinity norm; the first `product` measures it
-        self._largest: float | None = None
 
     @cached_property
     def scale(self) -> Array:
@@ -93,21 +90,6 @@ class System:
         if not magnitude.all():
             magnitude[magnitude == 0] = magnitude.max() or 1
         return magnitude**-0.5
-
-    def largest_eigenvalue(self, run: Run) -> float:
-        """An estimate for S A S, from the sums of a few rows."""
-        if self._largest is None:
-            index = np.arange(0, self.size, 1 + self.size // SAMPLE_ROWS)
-            basis, scale = self.gram.basis, self.scale
-            rows = np.abs(finite(basis.block(basis.rows[index], run)))
-            sums = np.einsum("ij,j->i", rows, scale) * scale[index]
-            self._largest = 1 + float(np.sqrt(np.mean(sums**2)))
-        return self._largest
-
-    def condition(self, run: Run, floor: float = 0) -> float:
-        """An estimate for S A S, if the smallest eigenvalue of S K S is `floor`."""
-        smallest = floor + float(np.min(self.ridge * self.scale**2))
-        return self.largest_eigenvalue(run) / smallest if smallest else np.inf
 
     def write(self, panels: Sequence[Reals], run: Run, *, scaled: bool = False) -> None:
         """Fill the panels with the lower triangle of A, or of S A S."""

@@ -18,7 +18,9 @@ EPS = float(np.finfo(np.float64).eps)
 
 HARMLESS = 1e-5
 HOPELESS = 1e-2
-MAX_PREDICTION_ERROR = 1e-2  # root mean square, relative to the standard deviation of y
+# Root mean square, relative to the standard deviation of y. The estimate is itself rounding noise,
+# so LU is allowed more, and accepts what Cholesky does.
+MAX_PREDICTION_ERROR = {"cholesky": 5e-3, "lu": 1.5e-2}
 MAX_COEFFICIENT_ERROR = 1 / 16  # a step this large beside c means that A is singular in float64
 PROBE_ROWS = 128
 
@@ -42,7 +44,7 @@ def cancellation(system: System, coef: Array, spread: Array, run: Run) -> float:
 
 
 def _check_refinement(
-    factor: Factor, residual: Array, coef: Array, targets: Targets, run: Run
+    name: str, factor: Factor, residual: Array, coef: Array, targets: Targets, run: Run
 ) -> None:
     step = factor.solve(residual, run)
     if np.any(np.abs(step).max(axis=0) > MAX_COEFFICIENT_ERROR * np.abs(coef).max(axis=0)):
@@ -54,9 +56,9 @@ def _check_refinement(
     moves = step[probes] / factor.quadratic(units, run)[:, None] / targets.spread
     deviation = np.maximum((targets.values / targets.spread).std(axis=0), 0.1)
     error = np.max(np.sqrt(np.mean(moves**2, axis=0)) / deviation)
-    if not error <= MAX_PREDICTION_ERROR:
+    if not error <= MAX_PREDICTION_ERROR[name]:
         raise Singular(
-            f"the system is so near singular that rounding moves predictions by {error:.0%} of "
+            f"the system is so near singular that rounding moves predictions by {error:.1%} of "
             "the spread of y"
         )
 
@@ -75,5 +77,5 @@ def solve_directly(
     if not lost <= HOPELESS:
         raise Singular("the system is singular to working precision")
     if lost > HARMLESS:
-        _check_refinement(factor, residual, coef, targets, run)
+        _check_refinement(name, factor, residual, coef, targets, run)
     return Solution(coef, FitReport(name, 0, None, error))

@@ -79,7 +79,9 @@ def _iterate(
         # a preconditioner that rounds to float32.
         Z = precondition(R)
         P = Z - _ratio(_dots(Z, AP), curvature, open_) * P
-        energy = _dots(R, P)
+        energy, plain = _dots(R, P), _dots(R, Z)
+        if (lost := energy < plain / 2).any():  # the two are equal until rounding takes over
+            P[:, lost], energy[lost] = Z[:, lost], plain[lost]
     raise TooSlow(f"conjugate gradients would not converge in {limit} iterations")
 
 

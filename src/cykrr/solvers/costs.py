@@ -14,7 +14,7 @@ from .._triangle import triangle_entries
 BYTE_FLOPS = 4.0  # reading a byte from main memory
 FRESH_BYTE_FLOPS = 6.0  # writing a byte of newly allocated memory
 STORING_FLOPS = 300  # keeping a kernel value; high, since a virtual machine is slow to give memory
-ITERATION_FLOPS = 1.5e7  # the Python around one iteration
+ITERATION_FLOPS = 1e7  # the Python around one iteration
 DIRECT_VECTORS, CG_VECTORS = 5, 10  # arrays of the targets' shape that are alive at once
 
 
@@ -29,7 +29,7 @@ def memory(solver: str, n: int, targets: int) -> int:
 def mixed_iterations(condition: float) -> float:
     """Each iteration gains the digits that the float32 factor has right."""
     error = 1e-8 * condition
-    return 1 + 9.5 / -math.log10(max(error, 1e-5)) if error < 0.3 else math.inf
+    return 0.7 + 9.5 / -math.log10(max(error, 1e-4)) if error < 0.3 else math.inf
 
 
 class Costs:
@@ -65,7 +65,7 @@ class Costs:
     def _iteration(self) -> float:
         """Apart from the kernel values and the preconditioner."""
         product = self.n**2 * (2.4 * self.targets + 5 * min(self.targets, 6))
-        return product + 2000 * self.n * self.targets + ITERATION_FLOPS
+        return product + 1200 * self.n * self.targets + ITERATION_FLOPS
 
     def cholesky(self) -> float:
         size = memory("cholesky", self.n, self.targets)
@@ -79,7 +79,7 @@ class Costs:
 
     def growth(self, rank: float, itemsize: int) -> float:
         """Building a low-rank factor."""
-        row = self.n * (self.gram.basis.flops + itemsize * FRESH_BYTE_FLOPS + 150) + 1e6
+        row = self.n * (self.gram.basis.flops + itemsize * FRESH_BYTE_FLOPS + 150) + 1.5e6
         return 1.2 * self.n * rank**2 * itemsize / 8 + rank * row
 
     def lowrank_cg(self, rank: float, itemsize: int, iterations: float) -> float:

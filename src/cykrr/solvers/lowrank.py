@@ -10,6 +10,7 @@ from .._triangle import empty_triangle, panel_columns
 from .._types import Array, Index, Precision, Reals
 from . import cg
 from .cholesky import Cholesky
+from .spectrum import Spectrum
 
 OVERSAMPLING = 2  # candidates drawn for each pivot; the most independent are kept
 NOISE = 32  # ulps of a diagonal entry: a smaller residual is rounding error
@@ -34,7 +35,7 @@ class LowRank:
         self._noise = NOISE * self._eps * self.residual
         self._rng = run.rng()
         # The ridge that the preconditioner sees: a smaller one would drown in its rounding.
-        least = self._eps * system.largest_eigenvalue(run) / system.scale**2
+        least = self._eps * Spectrum(system, run).largest / system.scale**2
         self._ridge = np.maximum(system.ridge, least)
         self._draw(run)
 

@@ -14,11 +14,12 @@ from .._types import Precision
 from . import cg, costs
 from .base import Solution, Targets, Unsolved
 from .lowrank import LowRank
+from .spectrum import Spectrum
 
 MAX_ITERATIONS = 2000
 FLOAT32_CONDITION = 3e6  # up to here, a float32 factor needs no more iterations than float64
 FIRST_RANK = 64  # below it, the decay of the spectrum cannot be judged
-TRIAL_SHARE = 0.02  # of a rival's cost, spent on growth before a poor forecast is believed
+TRIAL_SHARE = 0.012  # of a rival's cost, spent on growth before a poor forecast is believed
 
 # Measured on six real data sets and on generated ones: the logarithm of the excess falls about
 # 1.5 times further at each doubling of the rank, and iterations go as the excess to the 0.75.
@@ -34,7 +35,7 @@ class Search:
         self._costs = costs.Costs(system.gram, targets.values.shape[1], run)
         squares = system.scale**2
         narrow = not double and 1e-15 < squares.min() <= squares.max() < 1e15
-        narrow = narrow and system.condition(run) <= FLOAT32_CONDITION
+        narrow = narrow and Spectrum(system, run).condition() <= FLOAT32_CONDITION
         dtype: Precision = np.float32 if narrow else np.float64
         self._itemsize = np.dtype(dtype).itemsize
         self._factor = LowRank(system, dtype, self._max_rank(), run)
@@ -84,23 +85,21 @@ class Search:
         self._history.append((self._factor.rank, self._factor.excess))
         return grown
 
+    def _worth_growing(self, rival: float) -> bool:
+        rank = self._factor.rank
+        if rank < FIRST_RANK:
+            return True
+        on_trial = self._costs.growth(rank, self._itemsize) < TRIAL_SHARE * rival
+        cost, best = self._best()
+        return best > rank and (on_trial or cost < rival)
+
     def explore(self, rival: float = math.inf) -> float:
         """Grow the factor while that pays, and can beat the cost `rival`. Returns the cost left."""
         factor = self._factor
         for _ in self._run.track(range(1 + factor.max_rank), "low-rank factor"):
-            if factor.rank >= FIRST_RANK:
-                cost, rank = self._best()
-                on_trial = self._costs.growth(factor.rank, self._itemsize) < TRIAL_SHARE * rival
-                if rank == factor.rank or (cost > rival and not on_trial):
-                    break
-            if not self._grow():
+            if not (self._worth_growing(rival) and self._grow()):
                 break
         return self._cost(factor.rank)
-
-    def smallest_eigenvalue(self) -> float:
-        """A guess for S K S: the mean residual, carried on to full rank."""
-        residual = np.mean(self._factor.residual * self._system.scale**2)
-        return float(residual * math.exp(-self._fall(self._system.size)))
 
     def solve(self, limit: int = MAX_ITERATIONS) -> Solution:
         """Iterate with the factor as it stands."""

@@ -15,6 +15,7 @@ from .._run import Run
 from ..errors import LinAlgError
 from . import cholesky, costs, lowrank_cg, lu, mixed_cg
 from .base import Factor, Singular, Solution, Targets, Unsolved, singular
+from .spectrum import Spectrum
 
 logger = logging.getLogger("cykrr")
 
@@ -27,9 +28,12 @@ _NAMED = {
 SOLVERS = ("auto", *_NAMED)
 
 MAX_ROWS = 200_000  # one product with K then takes ten seconds on two cores, and a fit needs dozens
-SMALL_ROWS = 1200  # up to here, no shortcut beats Cholesky
+SMALL_ROWS = 800  # up to here, no shortcut saves what planning it would cost
 SMALL_BYTES = 1e7  # ample for a system of one panel
-FEWEST_ITERATIONS = 4
+FEWEST_ITERATIONS = 3
+MIXED_PASSES = 6  # over the kernel matrix, in a typical mixed_cg fit
+SAFE_CONDITION = 1e6  # mixed_cg takes at most six iterations
+PROBE_SHARE = 0.05  # of the best other cost, risked on a first look at a low-rank factor
 
 _WAYS_OUT = "use solver='auto', which can do without the matrix, or approximate with n_centers=..."
 
@@ -55,7 +59,7 @@ def check_size(n: int, solver: str, run: Run, targets: int = 1) -> None:
 def _run_named(solver: str, system: System, targets: Targets, run: Run) -> Solution:
     if solver != "lowrank_cg":
         count = targets.values.shape[1]
-        passes = 6 if solver == "mixed_cg" else 2
+        passes = MIXED_PASSES if solver == "mixed_cg" else 2
         costs.Costs(system.gram, count, run).prepare(
             passes, costs.memory(solver, system.size, count)
         )
@@ -68,26 +72,26 @@ def _shortcuts(system: System, targets: Targets, run: Run) -> Iterator[Attempt]:
     cost = costs.Costs(system.gram, count, run)
     direct = cost.cholesky() if run.fits(costs.memory("cholesky", n, count)) else math.inf
 
-    def mixed(floor: float) -> float:
-        if not run.fits(costs.memory("mixed_cg", n, count)):
-            return math.inf
-        return cost.mixed_cg(costs.mixed_iterations(system.condition(run, floor)))
-
-    cheapest = min(cost.mixed_cg(FEWEST_ITERATIONS), cost.lowrank_cg(64, 4, FEWEST_ITERATIONS))
+    cheapest = min(cost.mixed_cg(FEWEST_ITERATIONS), cost.lowrank_cg(32, 4, FEWEST_ITERATIONS))
     if cheapest > direct or not run.fits(costs.memory("lowrank_cg", n, count)):
         return
-    floor = 0.0
-    rival = min(direct, mixed(floor))
-    if system.gram.definite and cost.lowrank_cg(256, 4, 2 * FEWEST_ITERATIONS) < rival < math.inf:
+    spectrum, mixed = Spectrum(system, run), math.inf
+    if run.fits(costs.memory("mixed_cg", n, count)) and cost.mixed_cg(FEWEST_ITERATIONS) < direct:
+        condition = spectrum.condition()
+        if condition > SAFE_CONDITION:
+            condition = spectrum.likely_condition()
+        mixed = cost.mixed_cg(costs.mixed_iterations(condition))
+    rival = min(direct, mixed)
+    affordable = cost.growth(64, 4) < PROBE_SHARE * rival
+    if system.gram.definite and rival < math.inf and (affordable or spectrum.suits_low_rank()):
         search = lowrank_cg.Search(system, targets, run)
-        forecast = search.explore(rival)
-        floor = search.smallest_eigenvalue()
-        rival = min(direct, mixed(floor))
-        if forecast < rival:
+        if search.explore(rival) < rival:
             yield "lowrank_cg", partial(search.solve_within, rival)
         del search
-    if mixed(floor) < direct:
-        yield "mixed_cg", partial(_run_named, "mixed_cg", system, targets, run)
+    if mixed < direct:
+        cost.prepare(MIXED_PASSES, costs.memory("mixed_cg", n, count))
+        limit = min(direct / (cost.mixed_cg(2) - cost.mixed_cg(1)), mixed_cg.MAX_ITERATIONS)
+        yield "mixed_cg", partial(mixed_cg.solve, system, targets, run, max(int(limit), 8))
 
 
 def _plan(system: System, targets: Targets, run: Run) -> Iterator[Attempt]:
