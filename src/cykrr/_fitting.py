@@ -1,16 +1,17 @@
 """From the caller's arguments to a fitted state."""
 
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 
-from . import _dual, _linear, _refusals, _validation, solvers
+from . import _dual, _linear, _refusals, _validation, nystrom, solvers
 from ._basis import check_symmetric
 from ._gram import Gram
 from ._run import Run
 from ._scaling import Scaling
 from ._state import Space, State
-from ._types import Input
+from ._types import Array, Input
 from ._validation import Data, Labels
 from .kernels import Kernel, Linear, Precomputed
 
@@ -40,6 +41,12 @@ class Options(NamedTuple):
         ):
             if value not in (True, False):
                 raise TypeError(f"{name} must be True or False, not {value!r}")
+        count = self.n_centers
+        is_count = count is None or (isinstance(count, Integral) and not isinstance(count, bool))
+        if not is_count or (count is not None and count < 1):
+            raise (ValueError if is_count else TypeError)(
+                f"n_centers must be a positive integer, or None for an exact fit, not {count!r}"
+            )
 
 
 def read_problem(X: Input, y: Input, sample_weight: Input) -> Problem:
@@ -61,9 +68,30 @@ def make_space(kernel: Kernel, data: Data, standardize: bool, run: Run) -> Space
     return Space(kernel._resolved(data.X.shape[1]), scaling)
 
 
+def _approximate(
+    space: Space,
+    source: nystrom.Source,
+    survey: nystrom.Survey,
+    alphas: Array,
+    options: Options,
+    run: Run,
+) -> State:
+    assert options.n_centers is not None
+    intercept = bool(options.fit_intercept)
+    centres = nystrom.choose_centres(source, survey, options.n_centers, run)
+    return nystrom.fit(space, source, survey, centres, alphas, intercept, options.solver, run)
+
+
 def fit_problem(space: Space, problem: Problem, alpha: Input, options: Options, run: Run) -> State:
     data, intercept, solver = problem.data, bool(options.fit_intercept), options.solver
     alphas = _validation.as_alphas(alpha, data.y.shape[1])
+    if options.n_centers is not None:
+        _refusals.check("n_centers", space.kernel)
+        if options.n_centers < data.n_active:
+            source = nystrom.read_source(data.X, data.y, data.weights)
+            source.flat, source.labels = problem.flat, problem.labels
+            survey = nystrom.Survey.of(source, False, run)
+            return _approximate(space, source, survey, alphas, options, run)
     if isinstance(space.kernel, Linear):
         found = _linear.fit(space, data, alphas, intercept, solver, run)
     else:
@@ -83,6 +111,21 @@ def fit(
     run: Run,
 ) -> State:
     options.check()
-    problem = read_problem(X, y, sample_weight)
+    if options.n_centers is None:
+        problem = read_problem(X, y, sample_weight)
+    else:
+        _refusals.check("n_centers", kernel)
+        source = nystrom.read_source(X, y, sample_weight)
+        alphas, kernel = (
+            _validation.as_alphas(alpha, source.n_targets),
+            kernel._resolved(source.n_features),
+        )
+        survey = nystrom.Survey.of(source, options.standardize, run)
+        if options.n_centers < survey.size:
+            space = Space(kernel, survey.scaling(kernel) if options.standardize else None)
+            return _approximate(space, source, survey, alphas, options, run)
+        # Every row would be a centre, which is the exact model.
+        data = source.copy(np.inf) or nystrom.choose_centres(source, survey, survey.size, run)
+        problem = Problem(data, source.flat, source.labels)
     space = make_space(kernel, problem.data, options.standardize, run)
     return fit_problem(space, problem, alpha, options, run)

@@ -3,7 +3,8 @@
 Predictions come from the slopes Xᵀc, because a sum over the dual coefficients cancels badly.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -85,14 +86,13 @@ class Design:
         return total
 
 
-def _solve(
-    gram: Gram, right: Array, alphas: Array, solver: str, run: Run
+def solve_ridge(
+    gram: Gram, ridge: Callable[[float], Array], right: Array, alphas: Array, solver: str, run: Run
 ) -> tuple[Array, FitReport]:
+    """(G + diag(ridge(alpha)))⁻¹ right, where G holds the products of features."""
     largest = np.abs(finite(right)).max(axis=0)
     targets = Targets(right, np.where(largest > 0, largest, 1))
-    solved, _, report = _dual.solve_each_alpha(
-        gram, lambda alpha: np.full(gram.size, alpha), targets, alphas, solver, run
-    )
+    solved, _, report = _dual.solve_each_alpha(gram, ridge, targets, alphas, solver, run)
     return solved, report
 
 
@@ -111,13 +111,12 @@ def fit(
     y, weights = data.y[data.active], design.weights[:, None]
     mean = column_means(y, design.weights) if fit_intercept else np.zeros(len(alphas))
     gram = design.gram(run)
-    slopes, report = _solve(
-        gram, design.transposed_times(weights * (y - mean), run), alphas, solver, run
-    )
+    solve = partial(solve_ridge, gram, partial(np.full, gram.size))
+    slopes, report = solve(design.transposed_times(weights * (y - mean), run), alphas, solver, run)
     dual = weights * (y - mean - design.times(slopes, run)) / np.where(alphas > 0, alphas, 1)
     if not alphas.all():  # no c solves K c = y; the least one that gives these slopes stands in
         free = alphas == 0
-        twice, _ = _solve(gram, np.asfortranarray(slopes[:, free]), alphas[free], solver, run)
+        twice, _ = solve(np.asfortranarray(slopes[:, free]), alphas[free], solver, run)
         dual[:, free] = weights * design.times(twice, run)
     dual = _dual.all_rows(np.asfortranarray(dual), data)
     return Coefficients(dual, mean - design.mean @ slopes, slopes, report)

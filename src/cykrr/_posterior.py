@@ -17,12 +17,24 @@ from ._state import State
 from ._types import Array, Index, Rows
 from ._validation import dense
 
+LEAST_SLACK = 1e-12  # 1 - leverage; less is rounding error
+
 
 class HeldOut(NamedTuple):
     """For each active row, predicted from all the others."""
 
     residuals: Array  # (rows, targets)
     variance: Array  # of the function
+
+
+def held_out_by_leverage(residuals: Array, variance: Array, weights: Array) -> HeldOut:
+    """For ridge regression. With the leverage h = w · variance, both grow by 1 / (1 - h)."""
+    slack = 1 - weights * variance
+    if slack.min() < LEAST_SLACK:
+        raise solvers.singular(
+            f"row {slack.argmin()} alone determines a slope, so leaving it out is singular"
+        )
+    return HeldOut(residuals / slack[:, None], variance / slack)
 
 
 class Posterior(ABC):
@@ -101,26 +113,24 @@ class FeaturePosterior(Posterior):
         return self.factor.quadratic(columns, run) + self._mean_variance
 
     def _hold_out(self, run: Run) -> HeldOut:
-        """With the leverage h = w · variance, both grow by 1 / (1 - h)."""
         X, size = self._design.X, self.factor.size
         parts = run.batches(X.shape[0], size**2, 24 * size, "leave-one-out")
         variance = np.concatenate([self.variance(X[part], run) for part in parts])
-        slack = 1 - self._design.weights * variance
-        if slack.min() < 1e-12:
-            raise solvers.singular(
-                f"row {slack.argmin()} alone determines a slope, so leaving it out is singular"
-            )
-        return HeldOut(self._residuals / slack[:, None], variance / slack)
+        return held_out_by_leverage(self._residuals, variance, self._design.weights)
 
 
 def posterior(state: State, alpha: float, targets: Index | slice, run: Run) -> Posterior:
     """The posterior of the targets that have this alpha. It is kept while memory allows."""
     if alpha in state.posteriors:
         return state.posteriors[alpha]  # type: ignore[no-any-return]
-    linear = state.coefficients.slopes is not None
+    linear = state.coefficients.slopes is not None and state.training is None
     design = Design(state.space, state.data, state.fit_intercept) if linear else None
     found: Posterior
-    if design is not None and design.by_features:
+    if state.training is not None:
+        from .nystrom.posterior import NystromPosterior
+
+        found = NystromPosterior(state, alpha, targets, run)
+    elif design is not None and design.by_features:
         found = FeaturePosterior(state, alpha, targets, design, run)
     else:
         found = DualPosterior(state, alpha, targets, design, run)

@@ -12,12 +12,18 @@ from ._run import Run
 from ._scaling import inverse_norms
 from ._state import State
 from ._types import Array, Input, Output, Rows
-from ._validation import as_queries, as_rows, dense
+from ._validation import as_queries, as_rows, dense, is_dask
 from .kernels import Cosine
 
 
 def for_each_batch(
-    state: State, X: Input, compute: Callable[[Rows], Array], flops: float, size: float, run: Run
+    state: State,
+    X: Input,
+    compute: Callable[[Rows], Array],
+    flops: float,
+    size: float,
+    run: Run,
+    first_row: int = 0,
 ) -> Output:
     """`compute` on checked batches of X, shaped as the caller's X and y were.
 
@@ -28,7 +34,7 @@ def for_each_batch(
     size += 48 * table.nnz / max(table.shape[0], 1) if stays_sparse else 24 * table.shape[1]
     out: Any = None
     for part in run.batches(table.shape[0], flops, size, "predicting"):
-        values = finite(compute(as_rows(table[part], "X", first_row=part.start)))
+        values = finite(compute(as_rows(table[part], "X", first_row=first_row + part.start)))
         if len(values) == table.shape[0]:
             out = values
         else:
@@ -61,9 +67,18 @@ def _row_cost(state: State) -> tuple[float, float]:
     ), basis.size * basis.temporary_bytes + 8 * targets
 
 
-def predict(state: State, X: Input, run: Run) -> Output:
+def _lazily(method: Callable[..., Output], state: State, X: Input, run: Run) -> Output:
+    from .nystrom.cluster import predict_lazily
+
+    return predict_lazily(method, state, X, run)
+
+
+def predict(state: State, X: Input, run: Run, first_row: int = 0) -> Output:
+    """Messages number the rows from `first_row`."""
+    if is_dask(X):
+        return _lazily(predict, state, X, run)
     return for_each_batch(
-        state, X, lambda rows: predict_rows(state, rows, run), *_row_cost(state), run
+        state, X, lambda rows: predict_rows(state, rows, run), *_row_cost(state), run, first_row
     )
 
 
@@ -85,10 +100,12 @@ def _gradient_rows(state: State, X: Rows, run: Run) -> Array:
     return gradient.transpose(0, 2, 1)
 
 
-def predict_gradient(state: State, X: Input, run: Run) -> Output:
+def predict_gradient(state: State, X: Input, run: Run, first_row: int = 0) -> Output:
     _refusals.check("predict_gradient", state.space.kernel)
+    if is_dask(X):
+        return _lazily(predict_gradient, state, X, run)
     entries = state.data.X.shape[1] * len(state.alphas)
     flops = _row_cost(state)[0] + 8 * entries * len(state.data.y)
     return for_each_batch(
-        state, X, lambda rows: _gradient_rows(state, rows, run), flops, 24 * entries, run
+        state, X, lambda rows: _gradient_rows(state, rows, run), flops, 24 * entries, run, first_row
     )

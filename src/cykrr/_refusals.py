@@ -1,6 +1,10 @@
 """Combinations that have no meaning. The table in docs/api.md lists the same ones."""
 
+from ._state import State
+from ._validation import Data
 from .kernels import DistanceKernel, Function, HistogramKernel, Kernel, Precomputed
+
+KEPT_NUMBERS = 1_000_000  # a Nyström model keeps its rows if X and y hold no more: 8 MB
 
 _NO_FEATURES = "it has no features, only kernel values"
 
@@ -28,3 +32,16 @@ def check(feature: str, kernel: Kernel, *, sparse: bool = False) -> None:
         reasons.append("centring would make the sparse X dense. Scale it yourself")
     if reasons:
         raise ValueError(f"{feature} does not work with the {kernel.name} kernel: {reasons[0]}.")
+
+
+def training_rows(state: State) -> Data:
+    """The rows that were fitted, which leave-one-out, deviations and intervals all need."""
+    if state.training is None:
+        return state.data
+    if state.training.rows is None:
+        raise ValueError(
+            "loo_predict, predict_std and predict_interval need the training rows, which a model "
+            f"with n_centers keeps only if X and y hold at most {KEPT_NUMBERS:,} numbers and are "
+            "not on Dask. Fit a sample of the rows, or measure the errors on held-out ones."
+        )
+    return state.training.rows

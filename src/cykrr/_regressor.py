@@ -13,6 +13,7 @@ from ._params import Params
 from ._run import Run
 from ._state import State
 from ._types import Input, Output, Rows
+from ._validation import is_dask
 from .errors import NotFittedError
 from .kernels import Function, Precomputed
 from .solvers import FitReport
@@ -45,7 +46,8 @@ class Regressor(Params):
         except Exception as error:
             logger.error("fit failed: %s", error)
             raise
-        logger.info("fitted %d rows × %d features: %s", *state.data.X.shape, self.fit_report_)
+        rows = (state.training or state.data).n_active
+        logger.info("fitted %d rows × %d features: %s", rows, self.n_features_in_, self.fit_report_)
 
     @property
     def _state(self) -> State:
@@ -59,7 +61,7 @@ class Regressor(Params):
         return self._fitted is not None
 
     def predict(self, X: Input) -> Output:
-        """Predictions, shaped like y. A 1-D X is one row."""
+        """Predictions, shaped like y. A 1-D X is one row; a Dask X gives a lazy array."""
         with self._run() as run:
             return _prediction.predict(self._state, X, run)
 
@@ -88,7 +90,8 @@ class Regressor(Params):
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """R², averaged over the targets."""
-        return metrics.r2(y, self.predict(X), sample_weight)
+        columns = (y, self.predict(X), sample_weight)
+        return metrics.r2(*(each.compute() if is_dask(each) else each for each in columns))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `cykrr.load` opens. An old file survives a failure."""
@@ -112,7 +115,7 @@ class Regressor(Params):
 
     @property
     def X_fit_(self) -> Rows:
-        """The training rows, in the caller's units."""
+        """The training rows, or Nyström's centres, in the caller's units."""
         X = self._state.data.X
         if not isinstance(X, np.ndarray):
             return X.copy()

@@ -1,7 +1,8 @@
 """One call's share of the machine: its threads, memory, random seed and progress bar."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Self, TypeVar
 
@@ -55,6 +56,10 @@ class Run:
             self._threads = thread_count(self._n_threads)
             blas_limit.acquire()
         return self._threads
+
+    def for_workers(self) -> Callable[[], "Run"]:
+        """Starts the run of one Dask task. Dask fills the cores, so a task takes one by default."""
+        return partial(Run, self._n_threads or 1, self._budget)
 
     def rng(self) -> np.random.Generator:
         """A new generator, so that no draw depends on those made before it."""

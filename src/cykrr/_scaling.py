@@ -40,6 +40,18 @@ def column_means(X: Rows, weights: Array | None) -> Array:
     return origin + offset
 
 
+def column_moments(X: Rows, weights: Array | None) -> tuple[Array, Array]:
+    """Weighted means and variances. A weight of 2 counts as a repeated row."""
+    mean = column_means(X, weights)
+    if isinstance(X, np.ndarray):
+        return mean, column_means((X - mean) ** 2, weights)
+    squares, present = X.copy(), X.copy()
+    squares.data, present.data = (X.data - mean[X.indices]) ** 2, np.ones(X.nnz)
+    absent = 1 - column_means(present, weights)
+    absent[absent < X.shape[0] * np.finfo(float).eps] = 0
+    return mean, column_means(squares, weights) + absent * mean**2
+
+
 @dataclass(frozen=True)
 class Scaling:
     """x ↦ (x - mean) / deviation."""
@@ -49,28 +61,21 @@ class Scaling:
 
     @classmethod
     def of(cls, X: Rows, weights: Array | None) -> Self:
-        """The standardisation of X. A weight of 2 counts as a repeated row.
+        """The standardisation of X."""
+        sparse_rows = 0 if isinstance(X, np.ndarray) else X.shape[0]
+        return cls.from_moments(*column_moments(X, weights), sparse_rows)
+
+    @classmethod
+    def from_moments(cls, mean: Array, variance: Array, sparse_rows: int = 0) -> Self:
+        """A column that varies by no more than its mean's rounding is constant, and not scaled.
 
         Sparse rows keep a mean of 0, which keeps them sparse and changes no distance.
         """
-        mean = column_means(X, weights)
-        if isinstance(X, np.ndarray):
-            return cls.from_moments(mean, column_means((X - mean) ** 2, weights))
-        squares, present = X.copy(), X.copy()
-        squares.data, present.data = (X.data - mean[X.indices]) ** 2, np.ones(X.nnz)
-        absent = 1 - column_means(present, weights)
-        absent[absent < X.shape[0] * np.finfo(float).eps] = 0
-        variance = column_means(squares, weights) + absent * mean**2
-        return cls(np.zeros_like(mean), cls.from_moments(mean, variance, X.shape[0]).deviation)
-
-    @classmethod
-    def from_moments(cls, mean: Array, variance: Array, ulps: float = 4) -> Self:
-        """A column that varies by no more than `ulps` of its mean is constant, and not scaled."""
         if not np.isfinite(variance).all():
             raise ValueError("X is too large to standardise: its squares overflow. Rescale it.")
         deviation = np.sqrt(variance)
-        constant = deviation <= ulps * np.finfo(float).eps * np.abs(mean)
-        return cls(mean, np.where(constant, 1.0, deviation))
+        constant = deviation <= (sparse_rows or 4) * np.finfo(float).eps * np.abs(mean)
+        return cls(np.zeros_like(mean) if sparse_rows else mean, np.where(constant, 1.0, deviation))
 
     def __call__(self, X: Rows) -> Rows:
         if isinstance(X, np.ndarray) or self.mean.any():

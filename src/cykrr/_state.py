@@ -41,7 +41,17 @@ class Coefficients:
 
 
 @dataclass(frozen=True)
+class Training:
+    """The rows of a Nyström fit."""
+
+    n_active: int
+    rows: Data | None  # None if they were too many to keep, or on Dask
+
+
+@dataclass(frozen=True)
 class State:
+    """Under Nyström, `data` holds the centres: with weight 1, or 0 if the others span it."""
+
     space: Space
     data: Data
     alphas: Array  # (t,)
@@ -49,6 +59,7 @@ class State:
     coefficients: Coefficients
     flat: bool  # whether y was 1-D
     labels: Labels | None  # the columns of the data frame that was fitted
+    training: Training | None = None  # only under Nyström
 
     @cached_property
     def basis(self) -> Basis:

@@ -12,9 +12,9 @@ import numpy as np
 from . import _refusals
 from ._files import replacing
 from ._scaling import Scaling
-from ._state import Coefficients, Space, State
+from ._state import Coefficients, Space, State, Training
 from ._types import Array, Rows
-from ._validation import Data, as_floats, as_matrix
+from ._validation import Data, as_floats, as_matrix, as_weights
 from .kernels import BY_NAME, Kernel
 from .solvers import FitReport
 
@@ -58,10 +58,20 @@ def _unpack_rows(name: str, arrays: Arrays) -> Rows:
     return as_matrix(csr_array((data, indices, indptr), tuple(arrays[f"{name}.shape"])), name)
 
 
+def _pack_data(prefix: str, data: Data | None) -> Arrays:
+    if data is None:
+        return {}
+    return {
+        **_pack_rows(f"{prefix}X", data.X),
+        f"{prefix}y": data.y,
+        f"{prefix}weights": data.weights,
+    }
+
+
 def save(model: "Regressor", path: Path, attachment: dict[str, Any] | None = None) -> None:
     """Write a fitted model, and optionally JSON data that belongs with it."""
     state = model._state
-    found, scaling = state.coefficients, state.space.scaling
+    found, scaling, training = state.coefficients, state.space.scaling, state.training
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -70,14 +80,14 @@ def save(model: "Regressor", path: Path, attachment: dict[str, Any] | None = Non
         "fit_intercept": state.fit_intercept,
         "flat": state.flat,
         "labels": state.labels,
+        "training_rows": training and training.n_active,
         "report": asdict(found.report),
         "attachment": attachment,
     }
     arrays: Arrays = {
         "header": np.frombuffer(json.dumps(header, default=_to_json).encode(), np.uint8),
-        **_pack_rows("X", state.data.X),
-        "y": state.data.y,
-        "weights": state.data.weights,
+        **_pack_data("", state.data),
+        **_pack_data("training.", training.rows if training else None),
         "alphas": state.alphas,
         "dual": found.dual,
         "intercept": found.intercept,
@@ -94,16 +104,24 @@ def _read_state(header: dict[str, Any], arrays: Arrays) -> State:
             raise ValueError(f"{name} has shape {arrays[name].shape}, not {shape}")
         return np.asfortranarray(as_floats(arrays[name], name))
 
-    X = _unpack_rows("X", arrays)
-    (n, d), t = X.shape, len(arrays["alphas"])
+    def read_data(prefix: str) -> Data:
+        X = _unpack_rows(f"{prefix}X", arrays)
+        y = read(f"{prefix}y", X.shape[0], len(arrays["alphas"]))
+        return Data(X, y, as_weights(arrays.get(f"{prefix}weights"), len(y)))
+
+    data = read_data("")
+    (n, d), t = data.X.shape, data.y.shape[1]
+    rows = read_data("training.") if "training.y" in arrays else None
+    if rows and rows.X.shape[1] != d:
+        raise ValueError(f"its training rows have shape {rows.X.shape}, for {d} features")
     kernel = _kernel(header["kernel"])._resolved(d)
     if kernel.name == "precomputed" and n != d:
-        raise ValueError(f"its precomputed kernel has shape {X.shape}")
+        raise ValueError(f"its precomputed kernel has shape {data.X.shape}")
     scaling = Scaling(read("mean", d), read("deviation", d)) if "mean" in arrays else None
     report = header["report"] | {"abandoned": tuple(header["report"]["abandoned"])}
     return State(
         Space(kernel, scaling),
-        Data(X, read("y", n, t), read("weights", n) if "weights" in arrays else None),
+        data,
         read("alphas", t),
         header["fit_intercept"],
         Coefficients(
@@ -114,6 +132,7 @@ def _read_state(header: dict[str, Any], arrays: Arrays) -> State:
         ),
         header["flat"],
         None if header["labels"] is None else tuple(header["labels"]),
+        None if header["training_rows"] is None else Training(header["training_rows"], rows),
     )
 
 

@@ -17,13 +17,13 @@ from ._validation import as_queries
 
 
 def _held_out(state: State, found: Posterior, run: Run) -> HeldOut:
-    if state.fit_intercept and state.data.n_active < 2:
+    if state.fit_intercept and _refusals.training_rows(state).n_active < 2:
         raise ValueError("leave-one-out with an intercept needs at least 2 rows of positive weight")
     return found.held_out(run)
 
 
 def loo_predict(state: State, run: Run) -> Output:
-    data = state.data
+    data = _refusals.training_rows(state)
     out, rows = np.array(data.y, order="C"), np.arange(len(data.y))[data.active, None]
     for alpha, targets in alpha_groups(state.alphas):
         columns = np.arange(out.shape[1])[targets]
@@ -68,7 +68,7 @@ def predict_interval(state: State, X: Input, coverage: float, run: Run) -> tuple
     _refusals.check("predict_interval", state.space.kernel)
     if not (isinstance(coverage, float | Real) and 0 < coverage < 1):
         raise ValueError(f"coverage must be between 0 and 1, such as 0.9, not {coverage!r}")
-    n = state.data.n_active
+    n = _refusals.training_rows(state).n_active
     rank = max(1, math.ceil(round(coverage * (n + 1), 9)))
     if rank > n:
         raise ValueError(

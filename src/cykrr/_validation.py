@@ -12,6 +12,8 @@ from .errors import ShapeMismatchError
 
 Labels = tuple[str | int, ...]
 
+NO_WEIGHT = "sample_weight is zero for every row, which leaves nothing to fit"
+
 
 @dataclass(frozen=True)
 class Data:
@@ -45,6 +47,10 @@ def _position(index: tuple[Any, ...], first_row: int) -> str:
     return f" at row {first_row + index[0]}" + "".join(f", column {i}" for i in index[1:])
 
 
+def is_dask(values: Input) -> bool:
+    return type(values) is not np.ndarray and hasattr(values, "__dask_graph__")
+
+
 def as_table(values: Input, name: str) -> Any:
     """An array or a CSR matrix that can be sliced by rows. An array is not copied or converted."""
     if type(values) is np.ndarray:
@@ -53,10 +59,10 @@ def as_table(values: Input, name: str) -> Any:
         from scipy.sparse import csr_array
 
         return csr_array(values.reshape(1, -1) if values.ndim == 1 else values)
-    if hasattr(values, "__dask_graph__"):
+    if is_dask(values):
         raise TypeError(
-            f"{name} is a Dask collection, and an exact fit needs every row in memory. Pass "
-            f"n_centers=... for a Nyström fit on the workers, or call {name}.compute() first."
+            f"{name} is a Dask collection, but this needs every row in memory. Fit with "
+            f"KRRModel(n_centers=...), which runs on the workers, or call {name}.compute() first."
         )
     if values is None:
         raise ValueError(f"{name} must be an array of numbers, not None")
@@ -138,13 +144,17 @@ def as_matrix(values: Input, name: str, *, copy: bool = False) -> Rows:
     return as_rows(table, name, copy=copy)
 
 
-def as_targets(y: Input, n_rows: int, name: str = "y") -> Array:
-    """A checked copy of y, of shape (n,) or (n, t)."""
-    table = as_table(y, name)
+def check_targets(table: Any, n_rows: int, name: str) -> None:
     if table.ndim not in (1, 2) or 0 in table.shape[1:]:
         raise ValueError(f"{name} must have shape (n,) or (n, targets), not {table.shape}")
     if table.shape[0] != n_rows:
         raise ShapeMismatchError(n_rows, table.shape[0], name)
+
+
+def as_targets(y: Input, n_rows: int, name: str = "y") -> Array:
+    """A checked copy of y, of shape (n,) or (n, t)."""
+    table = as_table(y, name)
+    check_targets(table, n_rows, name)
     return dense(as_rows(table, name, copy=True))
 
 
@@ -153,18 +163,31 @@ def as_columns(y: Array) -> Array:
     return y[:, None] if y.ndim == 1 else np.asfortranarray(y)
 
 
+def weight_per_row(table: Any, n_rows: int) -> Any:
+    """Weights of shape (n,), unconverted. One number stands for every row."""
+    if table.ndim > 1:
+        raise ValueError(f"sample_weight must have one number per row, not shape {table.shape}")
+    table = table if table.ndim else np.broadcast_to(table, n_rows)
+    check_targets(table, n_rows, "sample_weight")
+    return table
+
+
+def check_weight_signs(weights: Array, first_row: int = 0) -> None:
+    if weights.min() < 0:
+        raise ValueError(
+            f"sample_weight must not be negative, but is {weights.min()} "
+            f"at row {first_row + weights.argmin()}"
+        )
+
+
 def as_weights(sample_weight: Input, n_rows: int) -> Array | None:
     if sample_weight is None:
         return None
-    table = as_table(sample_weight, "sample_weight")
-    if table.ndim > 1:
-        raise ValueError(f"sample_weight must have one number per row, not shape {table.shape}")
-    weights = as_targets(table if table.ndim else np.full(n_rows, table), n_rows, "sample_weight")
-    if weights.min() < 0:
-        row = weights.argmin()
-        raise ValueError(f"sample_weight must not be negative, but is {weights[row]} at row {row}")
+    table = weight_per_row(as_table(sample_weight, "sample_weight"), n_rows)
+    weights = as_targets(table, n_rows, "sample_weight")
+    check_weight_signs(weights)
     if not weights.any():
-        raise ValueError("sample_weight is zero for every row, which leaves nothing to fit")
+        raise ValueError(NO_WEIGHT)
     return weights
 
 

@@ -1,0 +1,64 @@
+"""Uncertainty under Nyström: that of ridge regression on φ, and of what the centres cannot span."""
+
+import numpy as np
+
+from .. import _refusals, solvers
+from .._gram import System
+from .._posterior import HeldOut, Posterior, held_out_by_leverage
+from .._prediction import predict
+from .._run import Run
+from .._scaling import squared_norms
+from .._state import State
+from .._types import Array, Index, Rows
+from .equations import Equations
+from .features import Features
+from .source import read_source
+
+LEAST_GAP = 1e-12  # of k(x, x); less is rounding error
+
+
+class NystromPosterior(Posterior):
+    """The variance is φᵀ H⁻¹ φ + gap / (alpha + g), in units of the mean squared residual.
+
+    H = Φᵀ W Φ + alpha I. The gap k(x, x) - |φ(x)|² is the prior variance beyond the centres' reach,
+    and g is its weighted mean over the training rows. The residuals hold both noise and gap, so
+    the noise gets the share alpha / (alpha + g). With no gap, this is the exact model's posterior.
+    """
+
+    def __init__(self, state: State, alpha: float, targets: Index | slice, run: Run) -> None:
+        data = _refusals.training_rows(state)
+        self._features = features = Features.of(state.space, state.data.X, state.fit_intercept, run)
+        self._X = state.space.encode(data.X[data.active])
+        self._weights = (
+            np.ones(data.n_active) if data.weights is None else data.weights[data.active]
+        )
+        source = read_source(data.X, data.y[:, 0], data.weights)
+        gram = Equations.of(source, features, np.zeros(1), run).gram(run)
+        self.factor = solvers.factorize(System(gram, features.ridge(alpha)), run)
+
+        parts = run.batches(self._X.shape[0], *features.row_cost(), "leave-one-out")
+        self._spread, self._gap = np.hstack([self._parts(self._X[part], run) for part in parts])
+        self._unit = alpha + float(np.mean(self._weights * self._gap))
+        self.noise = float(np.median(1 / self._weights)) * alpha / self._unit
+
+        fitted = predict(state, data.X[data.active], run).reshape(data.n_active, -1)[:, targets]
+        self._residuals = data.y[data.active][:, targets] - fitted
+        # At the solution, alpha |θ|² = Σ w r (f - intercept).
+        penalty = self._residuals * (fitted - state.coefficients.intercept[targets])
+        total = self._weights @ self._residuals**2 + np.maximum(self._weights @ penalty, 0)
+        self.signal = total / data.n_active
+
+    def _parts(self, X: Rows, run: Run) -> Array:
+        """φᵀ H⁻¹ φ, and the gap."""
+        features, block = self._features, self._features(X, run)
+        prior = features.columns.basis.diagonal(X)
+        gap = np.maximum(prior - squared_norms(features.uncentred(block)), LEAST_GAP * prior)
+        return np.array([self.factor.quadratic(block.T, run), gap])
+
+    def variance(self, X: Rows, run: Run) -> Array:
+        spread, gap = self._parts(X, run)
+        return np.array(spread + gap / self._unit)
+
+    def _hold_out(self, run: Run) -> HeldOut:
+        residuals, spread = held_out_by_leverage(self._residuals, self._spread, self._weights)
+        return HeldOut(residuals, spread + self._gap / self._unit)
