@@ -31,7 +31,10 @@ def for_each_batch(
     """
     table, single = as_queries(X, state.data.X.shape[1], state.labels)
     stays_sparse = not (isinstance(table, np.ndarray) or isinstance(state.data.X, np.ndarray))
-    size += 48 * table.nnz / max(table.shape[0], 1) if stays_sparse else 24 * table.shape[1]
+    if not table.shape[0]:  # the compiled code needs a row, and any row gives the shape
+        empty = compute(state.data.X[:1])[:0]
+        return empty[:, 0] if state.flat else empty
+    size += 48 * table.nnz / table.shape[0] if stays_sparse else 24 * table.shape[1]
     out: Any = None
     for part in run.batches(table.shape[0], flops, size, "predicting"):
         values = finite(compute(as_rows(table[part], "X", first_row=first_row + part.start)))
