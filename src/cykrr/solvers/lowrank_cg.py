@@ -17,7 +17,7 @@ from .lowrank import LowRank
 from .spectrum import Spectrum
 
 MAX_ITERATIONS = 2000
-FLOAT32_CONDITION = 3e6  # up to here, a float32 factor needs no more iterations than float64
+FLOAT32_CONDITION = 3e6  # up to here, rounding to float32 adds at most 15 iterations
 FIRST_RANK = 64  # below it, the decay of the spectrum cannot be judged
 TRIAL_SHARE = 0.012  # of a rival's cost, spent on growth before a poor forecast is believed
 
@@ -26,30 +26,40 @@ TRIAL_SHARE = 0.012  # of a rival's cost, spent on growth before a poor forecast
 STEEPENING = 1.5
 EXCESS_POWER = 0.75
 
+_RANK_STEPS = (1, 1.25, 1.6, 2, 3, 4, 6, 8, 12, 16, 32)
+
 
 class Search:
-    """A low-rank factor, with a forecast of what growing it further would bring."""
+    """A low-rank factor, with a forecast of what growing it further would bring.
 
-    def __init__(self, system: System, targets: Targets, run: Run, *, double: bool = False) -> None:
+    It starts in float32 where that is sound, and again in float64 if that promises to be faster.
+    """
+
+    def __init__(self, system: System, targets: Targets, run: Run) -> None:
         self._system, self._targets, self._run = system, targets, run
         self._costs = costs.Costs(system.gram, targets.values.shape[1], run)
-        squares = system.scale**2
-        narrow = not double and 1e-15 < squares.min() <= squares.max() < 1e15
-        narrow = narrow and Spectrum(system, run).condition() <= FLOAT32_CONDITION
-        dtype: Precision = np.float32 if narrow else np.float64
-        self._itemsize = np.dtype(dtype).itemsize
-        self._factor = LowRank(system, dtype, self._max_rank(), run)
+        self._condition = Spectrum(system, run).condition()
+        self._max_rank = {itemsize: self._rank_that_fits(itemsize) for itemsize in (4, 8)}
+        in_range = 1e-7 < system.scale.min() <= system.scale.max() < 1e7
+        self._start(4 if in_range and self._condition <= FLOAT32_CONDITION else 8)
+
+    def _start(self, itemsize: int) -> None:
+        dtype: Precision = np.float32 if itemsize == 4 else np.float64
+        self._itemsize = itemsize
+        with suppress(AttributeError):
+            del self._factor  # the budget holds one at a time
+        self._factor: LowRank = LowRank(self._system, dtype, self._max_rank[itemsize], self._run)
         self._history = [(0, self._factor.excess)]
 
-    def _bytes(self, rank: int) -> int:
+    def _bytes(self, rank: int, itemsize: int) -> int:
         """F, its inner triangle, and a block of rows."""
         n = self._system.size
         entries = n * (rank + min(rank, 384)) + rank * (rank + 384) // 2
-        return costs.memory("lowrank_cg", n, self._costs.targets) + self._itemsize * entries
+        return costs.memory("lowrank_cg", n, self._costs.targets) + itemsize * entries
 
-    def _max_rank(self) -> int:
+    def _rank_that_fits(self, itemsize: int) -> int:
         rank = self._system.size
-        while rank and not self._run.fits(self._bytes(rank)):
+        while rank and not self._run.fits(self._bytes(rank, itemsize)):
             rank = int(0.97 * rank)
         return rank
 
@@ -63,87 +73,89 @@ class Search:
         rate = max(math.log(earlier / excess), 0) / (now**power - before**power)
         return float(rate * (rank**power - now**power))
 
-    def _iterations(self, rank: float) -> float:
+    def _iterations(self, rank: float, itemsize: int) -> float:
         """A fit to the counts seen on the same data, good to about 30%."""
         now = 18 * self._factor.coupling**0.35 * self._factor.excess**0.13
-        return float(4.5 + now * math.exp(-EXCESS_POWER * self._fall(rank)))
+        rounding = math.sqrt(self._condition) / 120 if itemsize == 4 else 0
+        return 3.5 + math.hypot(rounding, now * math.exp(-EXCESS_POWER * self._fall(rank)))
 
-    def _cost(self, rank: float) -> float:
-        """Of growing to `rank`, and solving there."""
-        growth, size = self._costs.growth, self._itemsize
-        solving = self._costs.lowrank_cg(rank, size, self._iterations(rank))
-        return growth(rank, size) - growth(self._factor.rank, size) + solving
+    def _cost(self, rank: float, itemsize: int) -> float:
+        """Of growing to `rank` in this precision, and solving there."""
+        paid = self._costs.growth(self._factor.rank, itemsize) if itemsize == self._itemsize else 0
+        solving = self._costs.lowrank_cg(rank, itemsize, self._iterations(rank, itemsize))
+        return self._costs.growth(rank, itemsize) - paid + solving
 
-    def _best(self) -> tuple[float, int]:
-        """The least cost still to pay, and the rank that gives it."""
-        rank, most = self._factor.rank, self._factor.max_rank
-        ranks = {min(int(rank * step), most) for step in (1, 1.25, 1.6, 2, 3, 4, 6, 8, 12, 16, 32)}
-        return min((self._cost(each), each) for each in ranks)
+    def _best(self) -> tuple[float, int, int]:
+        """The least cost still to pay, and the rank and item size that give it."""
+        rank = self._factor.rank
+        return min(
+            (self._cost(each, itemsize), each, itemsize)
+            for itemsize in {self._itemsize, 8}
+            if self._max_rank[itemsize] >= rank
+            for each in {min(int(rank * step), self._max_rank[itemsize]) for step in _RANK_STEPS}
+        )
 
     def _grow(self) -> bool:
         grown = self._factor.grow(self._run)
         self._history.append((self._factor.rank, self._factor.excess))
         return grown
 
-    def _worth_growing(self, rival: float) -> bool:
+    def _advance(self, rival: float) -> bool:
+        """Take one step towards the cheapest factor. False if there is none to take."""
         rank = self._factor.rank
-        if rank < FIRST_RANK:
+        if rank < FIRST_RANK and self._grow():
             return True
-        on_trial = self._costs.growth(rank, self._itemsize) < TRIAL_SHARE * rival
-        cost, best = self._best()
-        return best > rank and (on_trial or cost < rival)
+        cost, best_rank, best_itemsize = self._best()
+        if cost > rival and self._costs.growth(rank, self._itemsize) > TRIAL_SHARE * rival:
+            return False
+        if best_itemsize != self._itemsize and best_rank <= 2 * rank:  # a forecast near enough
+            self._start(best_itemsize)
+            return True
+        return best_rank > rank and self._grow()
 
     def explore(self, rival: float = math.inf) -> float:
         """Grow the factor while that pays, and can beat the cost `rival`. Returns the cost left."""
-        factor = self._factor
-        for _ in self._run.track(range(1 + factor.max_rank), "low-rank factor"):
-            if not (self._worth_growing(rival) and self._grow()):
+        for _ in self._run.track(range(2 * self._system.size + 3), "low-rank factor"):
+            if not self._advance(rival):
                 break
-        return self._cost(factor.rank)
+        return self._cost(self._factor.rank, self._itemsize)
 
-    def solve(self, limit: int = MAX_ITERATIONS) -> Solution:
-        """Iterate with the factor as it stands."""
+    def _solve(self, allowance: float) -> Solution:
+        """Iterate with the factor as it stands, for up to `allowance` times the forecast."""
         system, rank, run = self._system, self._factor.rank, self._run
-        self._costs.prepare(self._iterations(rank) + 1, self._bytes(rank))
+        expected = self._iterations(rank, self._itemsize)
+        self._costs.prepare(expected + 1, self._bytes(rank, self._itemsize))
+        limit = int(min(allowance * expected + 20, MAX_ITERATIONS))
         precondition = self._factor.preconditioner(run)
         return cg.solve("lowrank_cg", system, self._targets, precondition, limit, run, rank)
 
     def solve_within(self, cost: float) -> Solution:
         """Solve, but give up at about twice the cost of a rival."""
+        return self._solve(2 * cost / self._cost(self._factor.rank, self._itemsize))
+
+    def _double_rank(self) -> bool:
         rank = self._factor.rank
-        return self.solve(
-            min(int(2 * self._iterations(rank) * cost / self._cost(rank)), MAX_ITERATIONS)
-        )
+        self._system.gram.release()
+        while self._factor.rank <= 2 * rank and self._grow():
+            pass
+        return self._factor.rank > rank
 
     def persist(self) -> Solution:
-        """Solve, and double the rank each time that the iterations prove too many."""
-        factor = self._factor
-        while factor.excess and factor.rank < factor.max_rank:
-            rank = factor.rank
-            with suppress(cg.TooSlow):
-                return self.solve(min(int(50 + 4 * self._iterations(rank)), MAX_ITERATIONS))
-            self._system.gram.release()
-            while factor.rank <= 2 * rank and self._grow():
-                pass
-            if factor.rank == rank:
-                break
-        return self.solve()
-
-    @property
-    def is_double(self) -> bool:
-        return self._itemsize == 8
+        """Solve at any cost within the memory budget: by a higher rank, or a higher precision."""
+        self.explore()
+        try:
+            while self._factor.excess and self._factor.rank < self._factor.max_rank:
+                with suppress(cg.TooSlow):
+                    return self._solve(4)
+                if not self._double_rank():
+                    break
+            return self._solve(math.inf)
+        except Unsolved as error:
+            if self._itemsize == 8 or isinstance(error, cg.TooSlow):
+                raise
+        self._start(8)
+        return self.persist()
 
 
 def solve(system: System, targets: Targets, run: Run) -> Solution:
-    """Solve at any cost within the memory budget: in float64, if float32 breaks down."""
-    double = False
-    while True:
-        search = Search(system, targets, run, double=double)
-        search.explore()
-        try:
-            return search.persist()
-        except Unsolved as error:
-            if search.is_double or isinstance(error, cg.TooSlow):
-                raise
-        del search
-        double = True
+    return Search(system, targets, run).persist()
