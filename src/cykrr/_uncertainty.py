@@ -45,8 +45,6 @@ def _widths(
         factors[targets] = multiplier(found)
 
         def compute(rows: Rows) -> Array:
-            if not rows.shape[0]:
-                return np.empty((0, len(factors)))
             variance = found.variance(state.space.encode(rows), run) + noise * found.noise
             return np.outer(np.sqrt(variance), factors)
 
