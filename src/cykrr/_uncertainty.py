@@ -14,6 +14,7 @@ from ._run import Run
 from ._state import State
 from ._types import Array, Index, Input, Output, Rows
 from ._validation import as_queries
+from .solvers.lu import LU
 
 
 def _held_out(state: State, found: Posterior, run: Run) -> HeldOut:
@@ -41,6 +42,11 @@ def _widths(
     total: Output = 0
 
     def add_group(found: Posterior, targets: Index | slice) -> Output:
+        if isinstance(found.factor, LU):  # Cholesky failed
+            raise ValueError(
+                "a standard deviation or an interval needs a positive definite kernel, and this "
+                "one's matrix is not. Use another kernel, or raise alpha if it is nearly 0."
+            )
         factors = np.zeros(len(state.alphas))
         factors[targets] = multiplier(found)
 
