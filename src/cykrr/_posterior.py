@@ -105,7 +105,7 @@ class FeaturePosterior(Posterior):
         y = state.data.y[state.data.active][:, targets]
         y = y - (state.coefficients.intercept[targets] + design.mean @ slopes)
         self._residuals = y - design.times(slopes, run)
-        self.noise = float(np.median(1 / weights))
+        self.noise = float(np.median(state.data.ridge(1)))
         self.signal = (weights @ self._residuals**2 + alpha * (slopes**2).sum(axis=0)) / len(y)
 
     def variance(self, X: Rows, run: Run) -> Array:

@@ -22,12 +22,18 @@ def squared_norms(X: Rows) -> Array:
     return norms  # type: ignore[no-any-return]
 
 
+def _largest(X: Rows, axis: int) -> Array:
+    """The largest magnitudes along an axis, or 1 where all are 0."""
+    magnitudes: Any = abs(X)
+    largest = dense(magnitudes.max(axis=axis)).ravel()
+    return np.where(largest > 0, largest, 1)
+
+
 def inverse_norms(X: Rows) -> Array:
     """1 / |x| for each row, in any range of magnitudes; 0 for a row of zeros."""
-    magnitudes: Any = abs(X)
-    largest = dense(magnitudes.max(axis=1)).ravel()
-    shrink = 1 / np.where(largest > 0, largest, np.inf)
-    return shrink / np.sqrt(np.maximum(squared_norms(scale_rows(X, shrink)), 0.5))
+    shrink = 1 / _largest(X, axis=1)
+    squares = squared_norms(scale_rows(X, shrink))
+    return shrink / np.sqrt(np.where(squares > 0, squares, np.inf))
 
 
 def column_means(X: Rows, weights: Array | None) -> Array:
@@ -41,15 +47,19 @@ def column_means(X: Rows, weights: Array | None) -> Array:
 
 
 def column_moments(X: Rows, weights: Array | None) -> tuple[Array, Array]:
-    """Weighted means and variances. A weight of 2 counts as a repeated row."""
+    """Weighted means and standard deviations. A weight of 2 counts as a repeated row."""
+    if weights is not None and not weights.all():
+        X, weights = X[np.flatnonzero(weights)], weights[weights > 0]
     mean = column_means(X, weights)
+    unit = _largest(X, axis=0)  # in this unit, no square overflows or vanishes
     if isinstance(X, np.ndarray):
-        return mean, column_means((X - mean) ** 2, weights)
+        return mean, unit * np.sqrt(column_means(((X - mean) / unit) ** 2, weights))
     squares, present = X.copy(), X.copy()
-    squares.data, present.data = (X.data - mean[X.indices]) ** 2, np.ones(X.nnz)
+    squares.data = ((X.data - mean[X.indices]) / unit[X.indices]) ** 2
+    present.data = np.ones(X.nnz)
     absent = 1 - column_means(present, weights)
     absent[absent < X.shape[0] * np.finfo(float).eps] = 0
-    return mean, column_means(squares, weights) + absent * mean**2
+    return mean, unit * np.sqrt(column_means(squares, weights) + absent * (mean / unit) ** 2)
 
 
 @dataclass(frozen=True)
@@ -66,14 +76,13 @@ class Scaling:
         return cls.from_moments(*column_moments(X, weights), sparse_rows)
 
     @classmethod
-    def from_moments(cls, mean: Array, variance: Array, sparse_rows: int = 0) -> Self:
+    def from_moments(cls, mean: Array, deviation: Array, sparse_rows: int = 0) -> Self:
         """A column that varies by no more than its mean's rounding is constant, and not scaled.
 
         Sparse rows keep a mean of 0, which keeps them sparse and changes no distance.
         """
-        if not np.isfinite(variance).all():
-            raise ValueError("X is too large to standardise: its squares overflow. Rescale it.")
-        deviation = np.sqrt(variance)
+        if not np.isfinite(deviation).all():
+            raise ValueError("X is too large to standardise: its differences overflow. Rescale it.")
         constant = deviation <= (sparse_rows or 4) * np.finfo(float).eps * np.abs(mean)
         return cls(np.zeros_like(mean) if sparse_rows else mean, np.where(constant, 1.0, deviation))
 

@@ -13,6 +13,7 @@ from .errors import ShapeMismatchError
 Labels = tuple[str | int, ...]
 
 NO_WEIGHT = "sample_weight is zero for every row, which leaves nothing to fit"
+MAX_RIDGE = 1e200  # a row with this much has no say, and more would overflow
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Data:
         """alpha / weight, for each active row."""
         if self.weights is None:
             return np.full(len(self.y), alpha)
-        return alpha / self.weights[self.active]
+        return alpha / np.maximum(self.weights[self.active], alpha / MAX_RIDGE)
 
 
 def _position(index: tuple[Any, ...], first_row: int) -> str:

@@ -17,16 +17,15 @@ from .source import Block, Chunk, Source
 
 @dataclass(frozen=True)
 class Moments:
-    """The weighted means and variances of some columns."""
+    """The weighted means and standard deviations of some columns."""
 
     weight: float = 0
     mean: Any = 0
-    variance: Any = 0
+    deviation: Any = 0
 
     @classmethod
     def of(cls, X: Rows, weights: Array) -> "Moments":
-        with np.errstate(over="ignore", invalid="ignore"):  # whoever needs the variance checks it
-            return cls(weights.sum(), *column_moments(X, weights))
+        return cls(weights.sum(), *column_moments(X, weights))
 
     def __add__(self, other: "Moments") -> "Moments":
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)
@@ -34,9 +33,9 @@ class Moments:
             return heavy
         weight, step = heavy.weight + light.weight, light.mean - heavy.mean
         share = light.weight / weight
-        with np.errstate(over="ignore", invalid="ignore"):
-            variance = (1 - share) * (heavy.variance + share * step**2) + share * light.variance
-        return Moments(weight, heavy.mean + share * step, variance)
+        from_heavy = (1 - share) ** 0.5 * np.hypot(heavy.deviation, share**0.5 * step)
+        deviation = np.hypot(from_heavy, share**0.5 * light.deviation)
+        return Moments(weight, heavy.mean + share * step, deviation)
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class Survey:
 
     def scaling(self, kernel: Kernel) -> Scaling:
         _refusals.check("standardize", kernel, sparse=self.sparse)
-        return Scaling.from_moments(self.X.mean, self.X.variance, self.size if self.sparse else 0)
+        return Scaling.from_moments(self.X.mean, self.X.deviation, self.size if self.sparse else 0)
 
 
 def _survey(measure_X: bool, chunk: Chunk, run: Run) -> Survey:
