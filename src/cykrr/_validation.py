@@ -1,5 +1,6 @@
 """Turns what callers pass into checked float64 arrays, or says what is wrong and where."""
 
+import reprlib
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NoReturn
@@ -52,6 +53,16 @@ def is_dask(values: Input) -> bool:
     return type(values) is not np.ndarray and hasattr(values, "__dask_graph__")
 
 
+def _frame_values(frame: Any) -> Any:
+    """NumPy alone would box pandas's mixed or nullable numbers, and count polars's dates."""
+    dtypes = list(getattr(frame, "dtypes", ()))
+    if dtypes and all(getattr(dtype, "kind", "O") in "fiub" for dtype in dtypes):
+        return frame.to_numpy(np.float64, na_value=np.nan)
+    if any(hasattr(dtype, "is_temporal") and dtype.is_temporal() for dtype in dtypes):
+        return np.array(frame.rows(), dtype=object)
+    return frame
+
+
 def as_table(values: Input, name: str) -> Any:
     """An array or a CSR matrix that can be sliced by rows. An array is not copied or converted."""
     if type(values) is np.ndarray:
@@ -59,7 +70,7 @@ def as_table(values: Input, name: str) -> Any:
     if hasattr(values, "tocsr"):
         from scipy.sparse import csr_array
 
-        return csr_array(values.reshape(1, -1) if values.ndim == 1 else values)
+        return csr_array(values) if values.ndim == 2 else values.toarray()
     if is_dask(values):
         raise TypeError(
             f"{name} is a Dask collection, but this needs every row in memory. Fit with "
@@ -69,6 +80,8 @@ def as_table(values: Input, name: str) -> Any:
         raise ValueError(f"{name} must be an array of numbers, not None")
     if isinstance(values, np.ma.MaskedArray):
         return np.ma.filled(values.astype(float), np.nan)
+    if hasattr(values, "columns"):
+        values = _frame_values(values)
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -77,12 +90,18 @@ def as_table(values: Input, name: str) -> Any:
     return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
 
 
+def _is_number(kind: type) -> bool:
+    if issubclass(kind, np.generic):
+        return np.dtype(kind).kind in "fiub"
+    return hasattr(kind, "__float__") and not issubclass(kind, np.ndarray)
+
+
 def _refuse_non_numbers(array: Any, name: str, first_row: int) -> None:
     if array.dtype.kind == "c":
         raise ValueError(f"{name} holds complex numbers. Split them into real and imaginary parts.")
-    for index, value in np.ndenumerate(array):
-        is_number = hasattr(value, "__float__") and not isinstance(value, str | bytes)
-        if not is_number or array.dtype.kind != "O" or np.ndim(value):
+    others = {kind for kind in set(map(type, array.flat)) if not _is_number(kind)}
+    for index, value in np.ndenumerate(array) if others else ():
+        if type(value) in others:
             raise ValueError(
                 f"{name} must hold numbers, but has {value!r}{_position(index, first_row)}. "
                 "Encode text and dates as numbers, and fill in missing values."
@@ -128,14 +147,16 @@ def dense(rows: Rows) -> Array:
 
 
 def check_matrix(table: Any, name: str) -> None:
-    if table.ndim != 2:
-        raise ValueError(
-            f"{name} must be 2-D, with a row per sample, but has shape {table.shape}. "
-            f"For a single feature, pass {name}.reshape(-1, 1)."
-        )
     if 0 in table.shape:
         missing = "rows" if table.shape[0] == 0 else "columns"
         raise ValueError(f"{name} has no {missing}: its shape is {table.shape}")
+    if table.ndim == 0:
+        raise ValueError(f"{name} must be a table of numbers, not {reprlib.repr(table.item())}")
+    if table.ndim != 2:
+        raise ValueError(
+            f"{name} must be 2-D, with a row per sample, but has shape {table.shape}. "
+            f"For a single feature, pass np.reshape({name}, (-1, 1))."
+        )
 
 
 def as_matrix(values: Input, name: str, *, copy: bool = False) -> Rows:
@@ -207,26 +228,23 @@ def as_alphas(alpha: Input, n_targets: int) -> Array:
     return np.full(n_targets, alphas)
 
 
+def _as_labels(names: Any) -> Labels:
+    return tuple(int(name) if isinstance(name, int | np.integer) else str(name) for name in names)
+
+
 def column_labels(X: Input) -> Labels | None:
     """A data frame's column labels."""
     columns = getattr(X, "column_names", None) if hasattr(X, "schema") else None  # Arrow
     columns = getattr(X, "columns", None) if columns is None else columns
-    if columns is None:
-        return None
-    return tuple(int(c) if isinstance(c, int | np.integer) else str(c) for c in columns)
+    return None if columns is None else _as_labels(columns)
 
 
 def as_queries(X: Input, n_features: int, labels: Labels | None) -> tuple[Any, bool]:
     """A 2-D table whose columns are in the fitted order, and whether X was a single 1-D row."""
-    table = as_table(X, "X")
+    table = as_table(X if labels is None or type(X) is np.ndarray else _by_name(X, labels), "X")
     single = table.ndim == 1
     if single:
         table = table[None]
-    if labels is not None and table is not X:
-        named_row = single and hasattr(X, "keys") and all(isinstance(k, str) for k in X.keys())  # noqa: SIM118
-        given = tuple(X.keys()) if named_row else column_labels(X)
-        if given is not None and given != labels:
-            table = table[:, _positions(labels, given)]
     if table.ndim != 2:
         raise ValueError(f"X must be one row or a 2-D table of rows, but has shape {table.shape}")
     if table.shape[1] != n_features:
@@ -237,6 +255,19 @@ def as_queries(X: Input, n_features: int, labels: Labels | None) -> tuple[Any, b
             f"X has {table.shape[1]} features, but the model was fitted on {n_features}.{hint}"
         )
     return table, single
+
+
+def _by_name(X: Input, labels: Labels) -> Input:
+    """The fitted columns of a data frame, or of a pandas row whose entries have names."""
+    given = column_labels(X)
+    if given is None and hasattr(X, "iloc"):
+        names = _as_labels(X.index)
+        if set(names) == set(labels) or all(isinstance(name, str) for name in names):
+            return X.iloc[_positions(labels, names)]
+    if given is None or given == labels:
+        return X
+    positions = _positions(labels, given)
+    return X.iloc[:, positions] if hasattr(X, "iloc") else X.select(list(labels))
 
 
 def _positions(wanted: Labels, given: Labels) -> list[int]:

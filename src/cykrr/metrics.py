@@ -3,13 +3,13 @@
 import numpy as np
 
 from ._types import Array, Input
-from ._validation import as_floats, as_table, as_weights
+from ._validation import as_floats, as_table, as_weights, dense
 from .errors import ShapeMismatchError
 
 
 def _pair(y_true: Input, y_pred: Input) -> tuple[Array, Array]:
-    true = as_floats(as_table(y_true, "y_true"), "y_true")
-    pred = as_floats(as_table(y_pred, "y_pred"), "y_pred")
+    true = as_floats(dense(as_table(y_true, "y_true")), "y_true")
+    pred = as_floats(dense(as_table(y_pred, "y_pred")), "y_pred")
     if true.shape != pred.shape:
         raise ValueError(f"y_true has shape {true.shape} but y_pred has shape {pred.shape}")
     if not true.size:
@@ -39,13 +39,13 @@ def accuracy(y_true: Input, y_pred: Input, pct_close: float = 0.10) -> float:
 
 def r2(y_true: Input, y_pred: Input, sample_weight: Input = None) -> float:
     """R², averaged over the targets. A constant target scores 1 if it is matched, and else 0."""
-    true, pred = (np.atleast_1d(as_table(y, "y")) for y in (y_true, y_pred))
+    true, pred = (np.atleast_1d(dense(as_table(y, "y"))) for y in (y_true, y_pred))
     if len(true) != len(pred):
         raise ShapeMismatchError(len(pred), len(true))
     true, pred = _pair(*(y[:, None] if y.ndim == 1 else y for y in (true, pred)))
     weights = as_weights(sample_weight, len(true))
     error = np.average((true - pred) ** 2, axis=0, weights=weights)
-    shifted = true - true[0]  # exactly 0 for a constant
+    shifted = true - true[0 if weights is None else weights.argmax()]  # exactly 0 for a constant
     shifted -= np.average(shifted, axis=0, weights=weights)
     variance = np.average(shifted**2, axis=0, weights=weights)
     lost = np.divide(error, variance, out=(error > 0).astype(float), where=variance > 0)
