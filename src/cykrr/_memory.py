@@ -28,10 +28,10 @@ def parse_size(size: object) -> float:
 
 
 def format_size(size: float) -> str:
-    for unit, name in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB")):
+    for unit, name in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
         if size >= unit:
-            return f"{size / unit:.3g} {name}"
-    return f"{size / 1e3:.3g} kB"
+            return f"{float(f'{size / unit:.3g}'):,g} {name}"
+    return f"{size:,.0f} bytes"
 
 
 def default_budget() -> float:

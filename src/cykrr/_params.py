@@ -17,6 +17,8 @@ def _with_parameter(kernel: object, name: str, value: object) -> Kernel:
     changes: dict[str, Any] = {name: value}
     if name == "lengthscale" and isinstance(kernel, DistanceKernel):
         changes["gamma"] = None
+    elif name not in kernel._parameters():
+        raise ValueError(f"{kernel!r} has no parameter {name!r}")
     return replace(kernel, **changes)
 
 

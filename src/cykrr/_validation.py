@@ -1,6 +1,7 @@
 """Turns what callers pass into checked float64 arrays, or says what is wrong and where."""
 
 import reprlib
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NoReturn
@@ -213,18 +214,28 @@ def as_weights(sample_weight: Input, n_rows: int) -> Array | None:
     return weights
 
 
+def as_setting(value: Input, name: str, each: str) -> Array:
+    """A parameter that is one number, at least 0, or one for each target or feature."""
+    with suppress(ValueError):
+        values = as_floats(dense(as_table(value, name)), name)
+        if values.ndim <= 1 and values.size and values.min() >= 0:
+            return values
+    raise ValueError(
+        f"{name} must be a finite number of at least 0, or one per {each}, "
+        f"not {reprlib.repr(value)}"
+    )
+
+
 def as_alphas(alpha: Input, n_targets: int) -> Array:
     """One alpha for each target."""
     if isinstance(alpha, float | Real) and 0 <= float(alpha) < np.inf:
         return np.array([alpha] * n_targets, dtype=np.float64)
-    alphas = as_floats(as_table(alpha, "alpha"), "alpha")
-    if alphas.ndim > 1 or alphas.size not in (1, n_targets):
+    alphas = as_setting(alpha, "alpha", "target")
+    if alphas.size not in (1, n_targets):
         raise ValueError(
-            f"alpha must be one number or one for each of the {n_targets} targets, "
-            f"but has shape {alphas.shape}"
+            f"alpha has {alphas.size} values, but y has {n_targets} target(s). Pass one number or "
+            "one per target; to choose among several, use KRRModelCV."
         )
-    if alphas.min() < 0:
-        raise ValueError(f"alpha must be at least 0, not {alphas.min()}")
     return np.full(n_targets, alphas)
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Never, Self
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from ._run import Run
 from ._scaling import inverse_norms, scale_rows
 from ._simd import core
 from ._types import Array, Index, Input, Rows
-from ._validation import as_floats, as_matrix, as_table
+from ._validation import as_matrix, as_setting
 
 Scale = float | tuple[float, ...]
+MAX_SCALE = 1e150  # whose square is still finite
 Term, Profile = core.Term, core.Profile
 
 
@@ -34,12 +35,10 @@ def _number(value: object, name: str, least: float = -math.inf) -> float:
 
 
 def _scale(value: Input, name: str) -> Scale:
-    """One positive number, or one for each feature."""
-    if type(value) is float and 0 < value < math.inf:
+    """One number, or one for each feature."""
+    if type(value) is float and 0 <= value < math.inf:
         return value
-    values = as_floats(as_table(value, name), name)
-    if values.ndim > 1 or not values.size or values.min() < 0:
-        raise ValueError(f"{name} must be a positive number or one per feature, not {value!r}")
+    values = as_setting(value, name, "feature")
     return tuple(values.tolist()) if values.ndim else float(values)
 
 
@@ -99,13 +98,17 @@ class DistanceKernel(Kernel):
     _factor: ClassVar[float] = 1
     _power: ClassVar[int] = 1
 
-    def __init__(self, *, gamma: Input = None, lengthscale: Input = None) -> None:
+    def __init__(self, *unnamed: Never, gamma: Input = None, lengthscale: Input = None) -> None:
+        if unnamed:
+            raise TypeError(f"name the scale: gamma={unnamed[0]} or lengthscale={unnamed[0]}")
         if lengthscale is not None:
             if gamma is not None:
                 raise ValueError("give gamma or lengthscale, not both: each sets the other")
             lengths = np.asarray(_scale(lengthscale, "lengthscale"))
-            if not lengths.all():
-                raise ValueError(f"lengthscale must be positive, not {lengthscale!r}")
+            if lengths.min() < 1 / MAX_SCALE:
+                raise ValueError(
+                    f"lengthscale must be positive (at least {1 / MAX_SCALE}), not {lengthscale!r}"
+                )
             gamma = self._factor / lengths**self._power
         object.__setattr__(self, "gamma", None if gamma is None else _scale(gamma, "gamma"))
 
@@ -169,6 +172,8 @@ class Matern(DistanceKernel):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}. For infinity, use RBF.")
         object.__setattr__(self, "nu", float(nu))
         super().__init__(gamma=gamma, lengthscale=lengthscale)
+        if gamma is not None and np.max(gamma) > MAX_SCALE:
+            raise ValueError(f"gamma must be at most {MAX_SCALE}, not {gamma!r}. Rescale X.")
 
     def _formula(self) -> core.Formula:
         return self._scaled(Term.SQUARED_DIFFERENCE, _MATERN[self.nu], 2 * self.nu, 2)
