@@ -45,6 +45,13 @@ def _least_squares(K: Array, y: Input, alpha: Input, sample_weight: Input) -> Ar
 class KernelRidge(kernel_ridge.KernelRidge):  # type: ignore[misc]
     """`sklearn.kernel_ridge.KernelRidge`, with its signature, defaults and results."""
 
+    _model: KRRModel | None = None  # what `predict` uses, while it agrees with the attributes
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in ("dual_coef_", "X_fit_"):
+            self._model = None
+        super().__setattr__(name, value)
+
     def _compiled_kernel(self) -> Kernel | None:
         """None for a callable, which scikit-learn calls once for each pair of rows."""
         if callable(self.kernel):
@@ -73,16 +80,17 @@ class KernelRidge(kernel_ridge.KernelRidge):  # type: ignore[misc]
         rows = X if kernel else self._matrix(X)
         try:
             model = KRRModel(kernel or "precomputed", self.alpha).fit(rows, y, sample_weight)
-            coef, self._model = model.dual_coef_, model if kernel else None
+            coef, compiled = model.dual_coef_, model if kernel else None
         except LinAlgError:
             warnings.warn(
                 "Singular matrix in solving dual problem. Using least-squares solution instead.",
                 stacklevel=2,
             )
             K = self._matrix(X) if kernel else rows
-            coef, self._model = _least_squares(K, y, self.alpha, sample_weight), None
-        self._coef, self.X_fit_ = coef, X
-        self.dual_coef_ = coef.astype(np.result_type(np.float32, _precision(X), y.dtype))
+            coef, compiled = _least_squares(K, y, self.alpha, sample_weight), None
+        self.dual_coef_ = coef.astype(_coef_precision(X, y, self.alpha, sample_weight), copy=False)
+        self.X_fit_ = X
+        self._model = compiled
         return self
 
     def predict(self, X: Input) -> Output:
@@ -92,14 +100,24 @@ class KernelRidge(kernel_ridge.KernelRidge):  # type: ignore[misc]
         named = hasattr(self, "feature_names_in_")
         if named or not (self._model and _is_plain(X, 2) and X.shape[1] == self.n_features_in_):
             X = validate_data(self, X, accept_sparse=_SPARSE, reset=False)
-        values = (
-            self._model.predict(X) if self._model else self._matrix(X, self.X_fit_) @ self._coef
-        )
+        if self._model:
+            values = self._model.predict(X)
+        else:
+            values = self._matrix(X, self.X_fit_) @ self.dual_coef_
         return values.astype(np.result_type(_precision(X), self.dual_coef_.dtype), copy=False)
 
 
 def _precision(X: Input) -> type:
     return np.float32 if X.dtype == np.float32 else np.float64
+
+
+def _coef_precision(X: Input, y: Input, alpha: Input, sample_weight: Input) -> type:
+    """The precision that scikit-learn's arithmetic ends in."""
+    if X.dtype != np.float32 or np.ptp(alpha):
+        return _precision(X)
+    weights = np.asarray(np.float32(1) if sample_weight is None else sample_weight)
+    narrow = np.can_cast(y.dtype, np.float32) and weights.dtype == np.float32
+    return np.float32 if narrow else np.float64
 
 
 class KernelRidgeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
