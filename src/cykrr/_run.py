@@ -33,6 +33,9 @@ class Run:
             raise ValueError(f"n_threads must be a positive integer or None, not {n_threads!r}")
         if progress not in ("auto", True, False):
             raise ValueError(f"progress must be 'auto', True or False, not {progress!r}")
+        seed = 0 if random_state is None else random_state
+        if not (isinstance(seed, (int, Integral)) and seed >= 0):
+            raise ValueError(f"random_state must be an integer from 0 up, or None, not {seed!r}")
         self._n_threads = n_threads
         self._threads = 0  # not yet taken
         self._budget = None if max_memory is None else _memory.parse_size(max_memory)

@@ -87,6 +87,8 @@ def as_table(values: Input, name: str) -> Any:
         array = np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} must have rows of equal length: {error}") from None
+    except TypeError as error:
+        raise ValueError(f"{name} must hold numbers: encode its dates. {error}") from None
     # One string in a list turns every number into text, which would hide where it is.
     return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
 

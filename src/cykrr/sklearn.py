@@ -115,7 +115,8 @@ def _coef_precision(X: Input, y: Input, alpha: Input, sample_weight: Input) -> t
     """The precision that scikit-learn's arithmetic ends in."""
     if X.dtype != np.float32 or np.ptp(alpha):
         return _precision(X)
-    weights = np.asarray(np.float32(1) if sample_weight is None else sample_weight)
+    unweighted = sample_weight is None or (isinstance(sample_weight, float) and sample_weight == 1)
+    weights = np.asarray(np.float32(1) if unweighted else sample_weight)
     narrow = np.can_cast(y.dtype, np.float32) and weights.dtype == np.float32
     return np.float32 if narrow else np.float64
 
