@@ -1,0 +1,26 @@
+import cykrr
+from cykrr import _simd
+
+
+def test_a_fit_loads_no_optional_package_and_prints_nothing(python):
+    done = python("""
+        import contextlib, sys, cykrr
+        cykrr.KRRModel().fit([[0], [1]], [0, 1]).predict([0])
+        with contextlib.suppress(ValueError):
+            cykrr.KRRModel().fit([[0]], [0, 1])
+        print(sorted({"sklearn", "pandas", "dask", "matplotlib", "tqdm"} & set(sys.modules)))
+    """)
+    assert (done.stdout, done.stderr) == ("[]\n", "")
+
+
+def test_build_info():
+    info = cykrr.build_info()
+    assert list(info) == ["version", "simd", "openmp", "threads", "blas"]
+    assert info["simd"] in _simd.LEVELS
+    assert info["threads"] >= 1
+
+
+def test_the_environment_sets_the_simd_level_and_the_threads(python):
+    code = "import cykrr; print('{simd} {threads}'.format(**cykrr.build_info()))"
+    assert python(code, CYKRR_SIMD="baseline", OMP_NUM_THREADS="1").stdout == "baseline 1\n"
+    assert "CYKRR_SIMD=sse9 is not available" in python(code, CYKRR_SIMD="sse9").stderr

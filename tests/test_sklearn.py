@@ -1,0 +1,169 @@
+import inspect
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import sample
+from scipy import sparse
+from sklearn import kernel_ridge
+from sklearn.exceptions import NotFittedError
+from sklearn.gaussian_process.kernels import Matern
+from sklearn.linear_model import RidgeClassifier
+from sklearn.metrics.pairwise import PAIRWISE_KERNEL_FUNCTIONS
+from sklearn.model_selection import cross_val_score
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from cykrr.sklearn import KernelRidge, KernelRidgeClassifier
+
+X, Y = sample(targets=2)
+y, WEIGHTS, FRAME = Y[:, 0], np.arange(30.0), pd.DataFrame(X, columns=list("abc"))
+BOTH = (KernelRidge, kernel_ridge.KernelRidge)
+
+
+@parametrize_with_checks([KernelRidge(), KernelRidge(kernel="rbf"), KernelRidgeClassifier()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def outcome(kind, arguments, queries, params):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = kind(**params).fit(*arguments)
+        predictions = model.predict(arguments[0] if queries is None else queries)
+    return model, predictions, [(each.category, str(each.message).split()[:4]) for each in caught]
+
+
+def assert_same(*arguments, queries=None, **params):
+    """Both classes give the same values, dtypes, shapes, attributes and warnings."""
+    (ours, found, warned), (theirs, expected, warned_too) = (
+        outcome(kind, arguments, queries, params) for kind in BOTH
+    )
+    single = any(np.asarray(each).dtype in (np.float32, np.float16) for each in arguments)
+    for pair in ((found, expected), (ours.dual_coef_, theirs.dual_coef_)):
+        assert_allclose(*pair, atol=1e-4 if single else 1e-9, strict=True)
+    assert warned == warned_too
+    assert {name for name in vars(ours) if name[0] != "_"} == set(vars(theirs))
+    assert type(ours.X_fit_) is type(theirs.X_fit_)
+
+
+def test_signature():
+    ours, theirs = map(inspect.signature, BOTH)
+    assert ours == theirs == inspect.signature(KernelRidgeClassifier)
+
+
+@pytest.mark.parametrize("name", PAIRWISE_KERNEL_FUNCTIONS)
+def test_named_kernels(name):
+    alpha = 50 if name == "additive_chi2" else 0.5  # enough to be positive definite
+    params = {"gamma": 0.1, "degree": 2, "coef0": 0.5, "kernel_params": {"ignored": 1}}
+    assert_same(X, y, kernel=name, alpha=alpha, **params)
+    assert_same(X, Y, WEIGHTS / 30, kernel=name, alpha=[alpha, 2 * alpha], **params)
+
+
+@pytest.mark.parametrize("params", [{"gamma": 0}, {"degree": 0}, {"degree": 1.5}, {"alpha": [2]}])
+def test_odd_parameters(params):
+    assert_same(X, y, kernel="poly", **params)
+
+
+def test_callables_are_called_per_pair():
+    def kernel(a, b, width):
+        return np.exp(-np.sum((a - b) ** 2) / width)
+
+    assert_same(X, Y, WEIGHTS, queries=X[:5] + 1, kernel=kernel, kernel_params={"width": 2})
+    assert_same(X.astype("f4"), y.astype("f4"), kernel=kernel, kernel_params={"width": 2})
+    assert_same(X, y, kernel=Matern())
+
+
+def test_precomputed():
+    assert_same(X @ X.T, y, WEIGHTS, queries=X[:5] @ X.T, kernel="precomputed")
+    ours, theirs = (cross_val_score(kind(kernel="precomputed"), X @ X.T, y) for kind in BOTH)
+    assert_allclose(ours, theirs)
+
+
+@pytest.mark.parametrize("weights", [None, 1.0, 2.0, 2, WEIGHTS, WEIGHTS.astype("f4"), [2] * 30])
+@pytest.mark.parametrize("y_type", ["f4", "f8", "i8", "?"])
+@pytest.mark.parametrize("X_type", ["f4", "f8", "i4"])
+def test_dtypes(X_type, y_type, weights):
+    rows, targets = (3 * X).astype(X_type), Y.astype(y_type)
+    for alpha, queries in [(1, None), (1, X), ([1, 2], None)]:
+        assert_same(rows, targets, weights, queries=queries, kernel="rbf", alpha=alpha)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (X.tolist(), y.tolist()),
+        (X, y[:, None]),
+        (X[:1], y[:1]),
+        (X > 1, y.astype(object)),
+        (X.astype(object), y),
+        (sparse.csr_matrix(X), y),
+        (sparse.csc_array(X), Y),
+        (sparse.coo_array(X), y),
+        (FRAME, pd.Series(y), pd.Series(WEIGHTS)),
+        (FRAME, pd.DataFrame(Y)),
+    ],
+)
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_containers(kernel, arguments):
+    assert_same(*arguments, kernel=kernel)
+
+
+def test_feature_name_warnings():
+    assert_same(FRAME, y, queries=X)
+    assert_same(X, y, queries=FRAME)
+
+
+@pytest.mark.parametrize("weights", [None, [1, 3, 2]])
+def test_a_singular_system_warns_and_takes_least_squares(weights):
+    assert_same([[0], [0], [1]], [1, 3, 5], weights and [1, 1, 2], kernel="rbf", gamma=1, alpha=0)
+    with pytest.warns(UserWarning, match="Singular matrix"):
+        model = KernelRidge(0, kernel="rbf", gamma=1).fit([[0], [0], [1]], [1, 3, 5], weights)
+    assert_allclose(model.predict([[0], [1]]), [2.5 if weights else 2, 5])
+
+
+@pytest.mark.parametrize("kind", BOTH)
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda kind: kind().predict(X), NotFittedError),
+        (lambda kind: kind(kernel="gauss").fit(X, y), ValueError),
+        (lambda kind: kind(alpha=-1).fit(X, y), ValueError),
+        (lambda kind: kind().fit(X, y[1:]), ValueError),
+        (lambda kind: kind().fit(X * np.nan, y), ValueError),
+        (lambda kind: kind().fit(X, y).predict(X[0]), ValueError),
+        (lambda kind: kind().fit(X, y).predict(X[:0]), ValueError),
+        (lambda kind: kind().fit(X, y).predict(X[:, :2]), ValueError),
+        (lambda kind: kind().fit(FRAME, y).predict(FRAME.iloc[:, ::-1]), ValueError),
+    ],
+)
+def test_the_same_errors(kind, call, error):
+    with pytest.raises(error):
+        call(kind)
+
+
+def test_assigned_coefficients_are_used():
+    model = pickle.loads(pickle.dumps(KernelRidge(kernel="rbf").fit(X, y)))
+    before = model.predict(X)
+    model.dual_coef_ = 2 * model.dual_coef_
+    assert_allclose(model.predict(X), 2 * before)
+    rebuilt = KernelRidge(kernel="rbf")
+    rebuilt.dual_coef_, rebuilt.X_fit_ = model.dual_coef_, X
+    assert_allclose(rebuilt.predict(X), 2 * before)
+
+
+def test_an_indefinite_kernel_is_solved_without_a_warning():
+    ours, theirs = (outcome(kind, (X, y), None, {"kernel": "additive_chi2"}) for kind in BOTH)
+    assert_allclose(ours[1], theirs[1])
+    assert not ours[2]
+
+
+@pytest.mark.parametrize("classes", ["ab", "abc"])
+def test_the_linear_classifier_is_ridge(classes):
+    labels = np.resize(list(classes), 30)
+    ours = KernelRidgeClassifier(0.5).fit(X, labels, WEIGHTS)
+    theirs = RidgeClassifier(0.5, fit_intercept=False).fit(X, labels, WEIGHTS)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), strict=True)
+    assert_array_equal(ours.predict(X), theirs.predict(X))

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from reference import sample
+
+from cykrr import KRRModel, LinAlgError
+
+X, y = sample()
+
+
+@pytest.mark.parametrize("coverage", [0.5, 0.9])
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "linear"])
+def test_intervals_cover_new_rows(kernel, coverage):
+    rows, targets = sample(4000)
+    model = KRRModel(kernel, 0.01, fit_intercept=True).fit(rows[:1000], targets[:1000])
+    low, high = model.predict_interval(rows[1000:], coverage)
+    covered = (low < targets[1000:]) & (targets[1000:] < high)
+    assert covered.mean() == pytest.approx(coverage, abs=0.04)
+
+
+def test_intervals_widen_away_from_the_data():
+    low, high = KRRModel(alpha=0.01).fit(X, y).predict_interval([[1, 1, 1], [9, 9, 9]])
+    assert high[1] - low[1] > 3 * (high[0] - low[0])
+
+
+def test_interpolation_is_certain_at_the_data():
+    assert_allclose(KRRModel(alpha=0, gamma=3).fit(X, y).predict_std(X), 0, atol=1e-6)
+
+
+def test_too_few_rows_for_the_coverage():
+    assert KRRModel().fit(X[:9], y[:9]).predict_interval(X[0], 0.9)
+    with pytest.raises(ValueError, match="needs at least 9 training rows, but the model has 8"):
+        KRRModel().fit(X[:9], y[:9], np.arange(9)).predict_interval(X, 0.9)
+
+
+@pytest.mark.parametrize("coverage", [0, 1, 90, np.nan, "0.9"])
+def test_coverage_is_a_share(coverage):
+    with pytest.raises(ValueError, match="coverage must be between 0 and 1"):
+        KRRModel().fit(X, y).predict_interval(X, coverage)
+
+
+def test_leaving_out_a_row_that_the_fit_needs():
+    with pytest.raises(ValueError, match="at least 2 rows"):
+        KRRModel(fit_intercept=True).fit(X[:1], y[:1]).loo_predict()
+    with pytest.raises(LinAlgError, match="row 2 alone"):
+        KRRModel("linear", 0).fit([[1, 0], [2, 0], [0, 1]], [1, 2, 3]).loo_predict()
