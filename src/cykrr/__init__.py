@@ -16,6 +16,7 @@ from .kernels import (
     Sigmoid,
 )
 from .model import KRRModel, load
+from .tuning import KRRModelCV
 
 __all__ = [
     "RBF",
@@ -24,6 +25,7 @@ __all__ = [
     "Cosine",
     "KRRFitError",
     "KRRModel",
+    "KRRModelCV",
     "Kernel",
     "Laplacian",
     "LinAlgError",

@@ -50,6 +50,10 @@ class Posterior(ABC):
     @abstractmethod
     def _hold_out(self, run: Run) -> HeldOut: ...
 
+    @abstractmethod
+    def equations(self, rows: Index, run: Run) -> tuple[Array, Array]:
+        """P and c. Any set g of these active rows, left out together, has residuals P_gg⁻¹ c_g."""
+
     def held_out(self, run: Run) -> HeldOut:
         if self._held_out is None:
             self._held_out = self._hold_out(run)
@@ -88,6 +92,13 @@ class DualPosterior(Posterior):
             precision -= self._u[:, 0] ** 2 / self._u.sum()
         return HeldOut(self._dual / precision[:, None], np.maximum(1 / precision - self._ridge, 0))
 
+    def equations(self, rows: Index, run: Run) -> tuple[Array, Array]:
+        """P = A⁻¹ - u uᵀ / s."""
+        P = self.factor.inverse_block(rows, run)
+        if self._u is not None:
+            P -= self._u[rows] * (self._u[rows].T / self._u.sum())
+        return P, self._dual[rows]
+
 
 class FeaturePosterior(Posterior):
     """From Xᵀ W X + alpha I. Variances are in units of alpha, so that alpha = 0 has them too."""
@@ -117,6 +128,12 @@ class FeaturePosterior(Posterior):
         parts = run.batches(X.shape[0], size**2, 24 * size, "leave-one-out")
         variance = np.concatenate([self.variance(X[part], run) for part in parts])
         return held_out_by_leverage(self._residuals, variance, self._design.weights)
+
+    def equations(self, rows: Index, run: Run) -> tuple[Array, Array]:
+        """P = I - H, for the hat matrix H."""
+        X = dense(self._design.centre(self._design.X[rows]))
+        covariance = matmul(X, self.factor.solve(X.T, run), run) + self._mean_variance
+        return np.eye(len(rows)) - covariance * self._design.weights[rows], self._residuals[rows]
 
 
 def posterior(state: State, alpha: float, targets: Index | slice, run: Run) -> Posterior:

@@ -4,6 +4,7 @@ import numpy as np
 
 from .. import _refusals, solvers
 from .._gram import System
+from .._matmul import matmul
 from .._posterior import HeldOut, Posterior, held_out_by_leverage
 from .._prediction import predict
 from .._run import Run
@@ -62,3 +63,9 @@ class NystromPosterior(Posterior):
     def _hold_out(self, run: Run) -> HeldOut:
         residuals, spread = held_out_by_leverage(self._residuals, self._spread, self._weights)
         return HeldOut(residuals, spread + self._gap / self._unit)
+
+    def equations(self, rows: Index, run: Run) -> tuple[Array, Array]:
+        """P = I - Φ H⁻¹ Φᵀ W."""
+        block = self._features(self._X[rows], run)
+        covariance = matmul(block, self.factor.solve(block.T, run), run)
+        return np.eye(len(rows)) - covariance * self._weights[rows], self._residuals[rows]

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .._run import Run
-from .._types import Array, Reals
+from .._types import Array, Index, Reals
 from ..errors import LinAlgError
 
 
@@ -89,6 +89,12 @@ class Factor(ABC):
         """bᵀ A⁻¹ b, for each column b of a Fortran-ordered B, which may be overwritten."""
         values: Array = np.einsum("ij,ij->j", B, self.solve(B, run))
         return values
+
+    def inverse_block(self, rows: Index, run: Run) -> Array:
+        """A⁻¹[rows, rows]."""
+        units = np.zeros((self.size, len(rows)), order="F")
+        units[rows, np.arange(len(rows))] = 1
+        return self.solve(units, run)[rows]
 
     def inverse_diagonal(self, run: Run) -> Array:
         diagonal = np.empty(self.size)

@@ -1,0 +1,132 @@
+"""Pictures of a search and of predictions. Needs the `plot` extra."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._types import Array, Input
+from ._validation import as_table
+from .tuning import KRRModelCV
+
+try:
+    from matplotlib import colors, pyplot
+except ImportError as error:
+    raise ImportError("cykrr.plot needs matplotlib: pip install 'cykrr[plot]'") from error
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["error_surface", "predicted_vs_actual"]
+
+WORST_SHOWN = 10  # times the least error: one wild candidate must not use up the colours
+_STAR: dict[str, Any] = {"marker": "*", "ms": 16, "mfc": "crimson", "mec": "white", "ls": ""}
+
+
+def _axes(ax: "Axes | None") -> "Axes":
+    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _label(kernel: Any) -> str:
+    return kernel if isinstance(kernel, str) else getattr(kernel, "__name__", repr(kernel))
+
+
+def _log_axis(set_scale: Any, values: Array) -> Array:
+    """Make the axis logarithmic, with a linear stretch if it holds 0. Returns cell edges."""
+    values = np.unique(values)
+    positive = values[values > 0] if values.any() else np.ones(1)
+    logs = np.log(positive)
+    margins = np.diff(logs)[[0, -1]] / 2 if len(logs) > 1 else (0.5, 0.5)
+    edges = np.exp([logs[0] - margins[0], *(logs[1:] + logs[:-1]) / 2, logs[-1] + margins[1]])
+    if values[0] > 0:
+        set_scale("log")
+        return edges
+    set_scale("symlog", linthresh=edges[0], linscale=0.45)
+    return np.append(-edges[0], edges)[: len(values) + 1]
+
+
+def _draw_surface(ax: "Axes", gammas: Array, alphas: Array, errors: Array, name: str) -> None:
+    """A column of cells for each gamma, since each may have been tried with its own alphas."""
+    least = max(np.nanmin(errors), np.finfo(float).tiny)
+    most = np.clip(np.nanmax(errors), 1.001 * least, WORST_SHOWN * least)
+    norm = colors.PowerNorm(0.5, least, most)
+    columns = _log_axis(ax.set_xscale, gammas)
+    for index, gamma in enumerate(np.unique(gammas)):
+        here = gammas == gamma
+        values, first = np.unique(alphas[here], return_index=True)
+        rows, cells = _log_axis(ax.set_yscale, values), errors[here][first, None]
+        mesh = ax.pcolormesh(columns[index : index + 2], rows, cells, norm=norm, cmap="viridis_r")
+    extend = "max" if np.nanmax(errors) > most else "neither"
+    ax.figure.colorbar(mesh, ax=ax, label=name, extend=extend)
+    ax.set(xlabel="gamma", ylabel="alpha")
+
+
+def error_surface(model_cv: KRRModelCV, ax: "Axes | None" = None) -> "Axes":
+    """The held-out error of the winning kernel's candidates, with the winner marked.
+
+    A kernel that was tried at one gamma, or has none, gets a curve along alpha.
+    """
+    if not isinstance(model_cv, KRRModelCV):
+        raise TypeError(f"error_surface needs a fitted KRRModelCV, not {type(model_cv).__name__}")
+    found, ax = model_cv._found, _axes(ax)
+    table, name = found.surface, f"held-out {found.metric.upper()}"
+    shown = np.array([kernel is found.family for kernel in table["kernel"]])
+    one_scale = shown & np.array([np.ndim(gamma) == 0 for gamma in table["gamma"]])
+    shown = one_scale if one_scale.any() else shown
+    gammas = np.array([np.mean(gamma) for gamma in table["gamma"][shown]])
+    alphas, errors = table["alpha"][shown], table[found.metric][shown]
+    best = np.nanargmin(errors)
+    label = f"alpha {alphas[best]:.3g}: {errors[best]:.4g}"
+    if len(np.unique(gammas)) > 1:
+        _draw_surface(ax, gammas, alphas, errors, name)
+        ax.plot(gammas[best], alphas[best], label=f"gamma {gammas[best]:.3g}, {label}", **_STAR)
+    else:
+        order = np.argsort(alphas)
+        ax.plot(alphas[order], errors[order], marker=".")
+        ax.plot(alphas[best], errors[best], label=label, **_STAR)
+        _log_axis(ax.set_xscale, alphas)
+        ax.set(xlabel="alpha", ylabel=name)
+    title = f"Kernel: {_label(found.family)}"
+    if found.surface_rows < model_cv._state.data.n_active:
+        title += f", on a sample of {found.surface_rows:,} rows"
+    if found.per_feature:
+        title += ", with one scale for all features"
+    ax.set_title(title, parse_math=False, usetex=False)
+    ax.legend(loc="upper left")
+    return ax
+
+
+def predicted_vs_actual(
+    y_true: Input,
+    y_pred: Input,
+    interval: tuple[Input, Input] | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Predictions against the truth, with `interval=(low, high)` as bars. NaN is left out."""
+    given = {"y_true": y_true, "y_pred": y_pred}
+    if interval is not None:
+        if len(interval) != 2:
+            raise ValueError("interval must be the pair (low, high) that predict_interval returns")
+        given |= {"low": interval[0], "high": interval[1]}
+    arrays = {name: np.asarray(as_table(values, name), float) for name, values in given.items()}
+    if len({array.shape for array in arrays.values()}) > 1:
+        shapes = ", ".join(f"{name} has {array.shape}" for name, array in arrays.items())
+        raise ValueError(f"the shapes must be the same, but {shapes}")
+    values = np.array([array.ravel() for array in arrays.values()])
+    true, predicted, *bounds = values[:, np.isfinite(values).all(axis=0)]
+    if not len(true):
+        raise ValueError("there are no finite values to draw")
+
+    ax, crowd = _axes(ax), min(1, (150 / len(true)) ** 0.5)
+    dense = len(true) > 5000  # a vector file would be huge
+    if bounds:
+        label = f"interval, covering {np.mean((bounds[0] <= true) & (true <= bounds[1])):.0%}"
+        ax.vlines(true, *bounds, color="0.75", lw=max(crowd, 0.3), label=label, rasterized=dense)
+    label = f"RMSE {np.sqrt(np.mean((true - predicted) ** 2)):.4g}"
+    size, opacity = max(20 * crowd, 2), max(crowd, 0.3)
+    ax.scatter(true, predicted, size, alpha=opacity, lw=0, zorder=3, label=label, rasterized=dense)
+    ax.axline((true[0], true[0]), slope=1, color="black", lw=0.8, zorder=4)
+    target = getattr(y_true, "name", None)
+    for set_label, text in ((ax.set_xlabel, "actual"), (ax.set_ylabel, "predicted")):
+        set_label(text if target is None else f"{text} {target}", parse_math=False, usetex=False)
+    ax.legend(loc="upper left")
+    return ax

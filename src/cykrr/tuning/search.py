@@ -1,0 +1,187 @@
+"""Proposes candidates: the caller's grids, or a descent on a logarithmic lattice.
+
+For each gamma the alphas cost little, so the search is along gamma, with the best alpha at each.
+With many rows it runs on growing samples, and only its result is scored on all of them.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._state import Space
+from .._types import Array
+from .families import Family, natural_alpha
+from .folds import Folds
+from .residuals import Trial
+from .scores import Board, Profile, Scoring
+
+
+class Lattice(NamedTuple):
+    """The values unit · base^(p / 8), for whole p within the limits."""
+
+    base: float
+    low: int
+    high: int
+
+    def value(self, unit: float, point: int) -> float:
+        return float(unit * self.base ** (point / 8))
+
+    def point(self, unit: float, value: float) -> int:
+        return round(8 * math.log(value / unit, self.base))
+
+
+GAMMAS, ALPHAS = Lattice(2, -8 * 40, 8 * 40), Lattice(10, -8 * 16, 8 * 8)
+FIRST_GAMMAS, FIRST_GAMMA_STEPS = (0, -16, -32, -48, 16, 32), (16, 8)  # 1/64 to 16 times the unit
+LATER_GAMMA_STEPS = (6,)  # from the best gamma of a smaller sample
+FIRST_ALPHAS, ALPHA_STEPS = range(8, -49, -8), (8, 4, 2)  # 10 down to 1e-6 times the unit
+PROGRESS = 2e-4  # a step that gains a smaller share of the error ends the walk
+
+FIRST_ROWS = 1500  # the most rows on which the search ranges widely
+SEARCH_ROWS = 4000  # up to here all rows are searched, in a few seconds on two cores
+SEARCH_SHARE = 0.2  # of more rows: a search on these costs a third of a Cholesky fit to all
+GROWTH = 2.7
+
+
+def _descend(
+    visit: Callable[[list[int]], tuple[float, Iterable[int]]],
+    first: Iterable[int],
+    steps: Sequence[int],
+    lattice: Lattice,
+) -> None:
+    """Walk downhill with ever shorter steps. `visit` returns the least error so far, and where."""
+    seen = dict.fromkeys(first)
+    error, best = visit(list(seen))
+    for step in steps:
+        before = math.inf
+        while error < before * (1 - PROGRESS):
+            near = {point + move for point in best for move in (-step, step)} - seen.keys()
+            points = sorted(point for point in near if lattice.low <= point <= lattice.high)
+            if not points:
+                break
+            seen |= dict.fromkeys(points)
+            before, (error, best) = error, visit(points)
+
+
+def _vertex(errors: dict[int, float]) -> int | None:
+    """The lowest point of the parabola through the best point and its neighbours, if it is new."""
+    points = sorted(errors)
+    at = points.index(min(errors, key=errors.__getitem__))
+    if not 0 < at < len(points) - 1:
+        return None
+    a, b, c = points[at - 1 : at + 2]
+    left, right = (errors[a] - errors[b]) * (c - b), (errors[c] - errors[b]) * (b - a)
+    if not 0 < left + right < math.inf:
+        return None
+    point = round(b + (left * (c - b) - right * (b - a)) / (2 * (left + right)))
+    return None if point in errors else point
+
+
+def _gamma(profile: Profile) -> float:
+    return float(vars(profile.space.kernel)["gamma"])
+
+
+@dataclass(frozen=True)
+class Search:
+    gammas: Array | None
+    alphas: Array | None
+
+    def is_automatic(self, families: list[Family]) -> bool:
+        return self.alphas is None or (self.gammas is None and any(f.is_open for f in families))
+
+    def along_alpha(
+        self, board: Board, family: Family, space: Space, near: Profile | None
+    ) -> Profile:
+        """Score one kernel. `near` is a similar one, whose best alphas are worth trying."""
+        profile = board.add(family, space)
+        if self.alphas is not None:
+            board.score(self.alphas)
+            return profile
+        unit = natural_alpha(space, board.trial.data, board.trial.run)
+
+        def best_points(of: Profile | None) -> set[int]:
+            alphas = of.best_alphas.tolist() if of and of.error < math.inf else ()
+            return {ALPHAS.point(unit, alpha) for alpha in set(alphas)}
+
+        def visit(points: list[int]) -> tuple[float, set[int]]:
+            board.score(np.array([ALPHAS.value(unit, point) for point in points]))
+            return profile.error, best_points(profile)
+
+        hints = sorted(8 * round(point / 8) for point in best_points(near))
+        _descend(visit, [*FIRST_ALPHAS, *hints], ALPHA_STEPS, ALPHAS)
+        return profile
+
+    def along_gamma(self, board: Board, family: Family, before: Profile | None) -> Profile:
+        """The family's best kernel. `before` is its best on a smaller sample."""
+        run = board.trial.run
+        if not family.is_open:
+            return self.along_alpha(board, family, family.space, before)
+        if self.gammas is not None:
+            spaces = run.track([family.at(gamma) for gamma in self.gammas.tolist()], "gammas")
+            tried = [self.along_alpha(board, family, space, before) for space in spaces]
+            return min(tried, key=lambda profile: profile.error)
+
+        unit = _gamma(before) if before else family.natural_gamma(board.trial.data, run)
+        found: dict[int, Profile] = {}
+
+        def visit(points: list[int]) -> tuple[float, list[int]]:
+            for point in run.track(points, "gammas"):
+                near = found[min(found, key=lambda other: abs(other - point))] if found else before
+                space = family.at(GAMMAS.value(unit, point))
+                found[point] = self.along_alpha(board, family, space, near)
+            best = min(found, key=lambda point: found[point].error)
+            return found[best].error, [best]
+
+        first, steps = ((0,), LATER_GAMMA_STEPS) if before else (FIRST_GAMMAS, FIRST_GAMMA_STEPS)
+        _descend(visit, first, steps, GAMMAS)
+        if (vertex := _vertex({point: each.error for point, each in found.items()})) is not None:
+            visit([vertex])
+        return min(found.values(), key=lambda profile: profile.error)
+
+    def run(self, trial: Trial, scoring: Scoring, families: list[Family]) -> list[Board]:
+        """A board for each sample, and last the one for all rows."""
+        boards: list[Board] = []
+        best: dict[Family, Profile] = {}
+        for size in _sizes(trial) if self.is_automatic(families) else [trial.data.n_active]:
+            part = sample(trial, size)
+            if part.held[0].size:
+                boards.append(board := Board(part, scoring))
+                found = {f: self.along_gamma(board, f, best.get(f)) for f in families}
+                best = {f: profile for f, profile in found.items() if profile.error < math.inf}
+        if boards and boards[-1].trial is trial:
+            return boards
+        final = Board(trial, scoring)
+        if boards and (leader := boards[-1].best):
+            final.add(leader.family, leader.space)
+            final.score(np.unique(leader.best_alphas))
+        if final.best is None:  # what suits a sample can be singular on all rows
+            for family in families:
+                self.along_gamma(final, family, best.get(family))
+        return [*boards, final]
+
+
+def _sizes(trial: Trial) -> list[int]:
+    """The numbers of rows to search on, in turn."""
+    n = trial.data.n_active
+    affordable = max(FIRST_ROWS, int((trial.run.budget / 20) ** 0.5)) if n > FIRST_ROWS else n
+    sizes = [min(n, affordable, max(SEARCH_ROWS, int(SEARCH_SHARE * n)), 2 * SEARCH_ROWS)]
+    while sizes[0] > FIRST_ROWS:
+        sizes.insert(0, max(1000, int(sizes[0] / GROWTH)))
+    return sizes
+
+
+def sample(trial: Trial, size: int) -> Trial:
+    """The trial on `size` random rows. A larger sample contains a smaller one."""
+    data = trial.data
+    if size >= data.n_active:
+        return trial
+    weights = np.ones(len(data.y)) if data.weights is None else data.weights.copy()
+    order = trial.run.rng().permutation(np.flatnonzero(weights))
+    if isinstance(trial.scored, Folds):  # a small test set must not be sampled away
+        first = np.zeros(len(order), bool)
+        first[np.flatnonzero(np.isin(order, trial.scored.rows))[: size // 4]] = True
+        order = np.concatenate([order[first], order[~first]])
+    weights[order[size:]] = 0
+    return trial.reweighted(weights)
