@@ -322,7 +322,7 @@ INTERFACES = [
         [Contestant("cykrr", "cykrr:CommandLine")],
         [
             Contestant("pandas + scikit-learn", "sklearn:TableScript"),
-            Contestant("`read_csv` alone", "pandas:Reader"),
+            Contestant("pyarrow, reading only", "pyarrow:Reader"),
         ],
         [
             generated(

@@ -21,7 +21,7 @@ from .spec import Case, Contestant
 WARM_UP_ROWS = 200
 SETTLE_SECONDS = 0.1  # idle OpenBLAS threads spin about this long, and would share the cores
 GEMM_SIZE = 3_000
-PACKAGES = ("numpy", "scipy", "scikit-learn", "kernelforge", "himalaya", "dask", "pandas")
+PACKAGES = ("numpy", "scipy", "scikit-learn", "kernelforge", "himalaya", "dask", "pyarrow")
 
 
 def measure(

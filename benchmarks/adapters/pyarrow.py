@@ -1,9 +1,9 @@
-"""pandas reading the tables and doing nothing else: a floor for the command line."""
+"""pyarrow reading the tables and doing nothing else: a floor for the command line."""
 
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+from pyarrow import csv
 
 
 class Reader:
@@ -11,7 +11,7 @@ class Reader:
         pass
 
     def fit(self, table: Path, saved: Path) -> None:
-        pd.read_csv(table)
+        csv.read_csv(table)
 
     def predict(self, saved: Path, table: Path, out: Path) -> None:
-        pd.read_csv(table)
+        csv.read_csv(table)
