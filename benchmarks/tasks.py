@@ -18,6 +18,7 @@ from .meter import Meter
 
 RESIDUAL_ROWS = 200
 DASK_CHUNKS = 20
+DASK_WARM_UP_STEP = 100  # a first fit on these rows of every chunk loads the code on every worker
 DISTINCT_TABLE_ROWS = 10_000  # a longer table repeats these: formatting all would take seconds
 FIRST_FIT = "import pickle, sys; m, X, y = pickle.load(sys.stdin.buffer); m.fit(X, y).predict(X)"
 
@@ -106,7 +107,7 @@ def fit_on_dask(contestant: Any, data: Data, meter: Meter) -> Any:
         y = dask.array.from_array(data.y, chunk)
         X, y = client.persist([X, y])
         dask.distributed.wait([X, y])
-        client.run(model.get_params)  # imports the library on every worker
+        model.fit(X[::DASK_WARM_UP_STEP], y[::DASK_WARM_UP_STEP])
         return fit(model, Data(X, y, data.X_test, data.y_test), meter)
 
 
