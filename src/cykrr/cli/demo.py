@@ -1,5 +1,6 @@
 """`cykrr demo`: the embedded example, fitted by LU."""
 
+import warnings
 from argparse import Namespace
 from itertools import product
 
@@ -55,7 +56,9 @@ def _show_grid() -> None:
 
     (gamma, alpha), error = min(test_errors.items(), key=lambda item: item[1])
     print(f"\nBest by test RMSE: gamma {gamma:g}, alpha {alpha:g} (RMSE {error:.4f})")
-    search = cykrr.KRRModelCV(gammas=GAMMAS, alphas=ALPHAS).fit(X, y)
+    with warnings.catch_warnings():  # the grid is the example's, not the user's to extend
+        warnings.filterwarnings("ignore", ".*on the edge of the grid")
+        search = cykrr.KRRModelCV(gammas=GAMMAS, alphas=ALPHAS).fit(X, y)
     print(
         f"Best by leave-one-out: gamma {search.gamma_:g}, alpha {search.alpha_:g}"
         f" (mean squared error {search.best_error_**2:.6g})"

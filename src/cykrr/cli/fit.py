@@ -12,6 +12,8 @@ from cykrr.cli.report import SCORE_HEADINGS, count, print_table, scores
 from cykrr.cli.training import Rows, Training, read_test, read_training
 
 DEFAULT_KERNELS = ["rbf", "laplacian"]
+# Beyond this, leave-one-out takes far longer than the fit: not worth it for given settings.
+MAX_ROWS_TO_SCORE_ALL = 10_000
 
 
 def run(args: Namespace) -> None:
@@ -33,10 +35,15 @@ def run(args: Namespace) -> None:
 
 
 def _fit(args: Namespace, training: Training) -> KRRModelCV:
+    n, split = len(training.y), None
+    if n > MAX_ROWS_TO_SCORE_ALL and None not in (args.gamma, args.alpha) and not args.group:
+        rows = np.random.default_rng(0).permutation(n)
+        split = [(np.sort(rows[n // 10 :]), np.sort(rows[: n // 10]))]
     model = KRRModelCV(
         args.kernel or DEFAULT_KERNELS,
         gammas=None if args.gamma is None else [args.gamma],
         alphas=None if args.alpha is None else [args.alpha],
+        cv=split,
         per_feature=args.per_feature,
         fit_intercept=args.intercept,
         standardize=args.standardize,
@@ -67,7 +74,7 @@ def _print_settings(args: Namespace, model: KRRModelCV, training: Training) -> N
         ["alpha", f"{model.alpha_:.6g} ({origin(args.alpha)})"],
         ["standardize", "yes" if args.standardize else "no"],
         ["intercept", "yes" if args.intercept else "no"],
-        ["fit", "exact" if args.n_centers is None else count(len(model.X_fit_), "centre")],
+        ["fit", "exact" if args.n_centers is None else count(model.X_fit_.shape[0], "centre")],
     ]
     print("\nSettings")
     print_table(rows, "<<")
@@ -87,5 +94,7 @@ def _print_scores(
     if test:
         rows.append(scores("test", test.y, model.predict(test.X)))
         rows.append(scores("test baseline", test.y, np.full_like(test.y, mean)))
-    print(f"\nScores, with validation by leaving one {'group' if args.group else 'row'} out")
+    method = f"by leaving one {'group' if args.group else 'row'} out"
+    method = method if held_out.all() else f"on {count(len(y), 'held-out row')}"
+    print(f"\nScores, with validation {method}")
     print_table(rows, "<>>")
