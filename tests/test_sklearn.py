@@ -124,6 +124,16 @@ def test_a_singular_system_warns_and_takes_least_squares(weights):
     assert_allclose(model.predict([[0], [1]]), [2.5 if weights else 2, 5])
 
 
+@pytest.mark.filterwarnings("ignore:Singular matrix")
+def test_least_squares_drops_only_what_rounding_made():
+    rows, (first, second) = sample(200, 5)[0], sample(200, targets=2)[1].T
+    model = KernelRidge(0, kernel="rbf", gamma=9).fit(np.r_[rows, rows], np.r_[first, second])
+    assert_allclose(model.predict(rows), (first + second) / 2)
+    rows = sample(300, 2)[0]
+    model = KernelRidge(kernel="poly").fit(400 * rows, np.sin(2 * rows[:, 0]))
+    assert model.score(400 * rows, np.sin(2 * rows[:, 0])) > 0.99
+
+
 @pytest.mark.parametrize("kind", BOTH)
 @pytest.mark.parametrize(
     ("call", "error"),

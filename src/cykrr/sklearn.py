@@ -4,7 +4,7 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import lstsq
+from scipy.linalg import eigh
 from sklearn import kernel_ridge
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics.pairwise import pairwise_kernels
@@ -12,7 +12,6 @@ from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from ._dual import alpha_groups
 from ._types import Array, Input, Output
 from ._validation import as_alphas, as_columns, as_targets, as_weights, dense
 from .errors import LinAlgError
@@ -22,6 +21,7 @@ from .model import KRRModel
 __all__ = ["KernelRidge", "KernelRidgeClassifier"]
 
 _SPARSE = ("csr", "csc")
+_NOISE_ULPS = 8  # of the largest eigenvalue: at 4, duplicate rows left some that should be 0
 
 
 def _is_plain(array: Input, *dimensions: int) -> bool:
@@ -34,11 +34,11 @@ def _least_squares(K: Array, y: Input, alpha: Input, sample_weight: Input) -> Ar
     """The shortest c that minimises the weighted residual."""
     Y, weights = as_columns(as_targets(y, len(K))), as_weights(sample_weight, len(K))
     roots = np.ones((len(K), 1)) if weights is None else np.sqrt(weights)[:, None]
-    coef = np.empty_like(Y)
-    for each, targets in alpha_groups(as_alphas(alpha, Y.shape[1])):
-        A = K * roots * roots.T + each * np.eye(len(K))
-        cutoff = len(K) * float(np.finfo(float).eps)
-        coef[:, targets] = roots * lstsq(A, roots * Y[:, targets], cutoff)[0]
+    values, vectors = eigh(np.multiply(K, roots * roots.T), overwrite_a=True, driver="evd")
+    values = values[:, None] + as_alphas(alpha, Y.shape[1])
+    noise = max(_NOISE_ULPS, len(K) ** 0.5 / 2) * np.finfo(float).eps * np.abs(values).max(axis=0)
+    values[np.abs(values) <= noise] = np.inf
+    coef: Array = roots * (vectors @ (vectors.T @ (roots * Y) / values))
     return coef.reshape(np.shape(y))
 
 
