@@ -1,5 +1,6 @@
 """Features compose: each combination against brute force, and against scikit-learn."""
 
+from contextlib import nullcontext, suppress
 from itertools import product
 
 import numpy as np
@@ -15,7 +16,7 @@ from sklearn.gaussian_process import kernels as gp
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, Ridge
 
-from cykrr import RBF, KRRModel, Laplacian, Linear, Matern
+from cykrr import RBF, KRRModel, Laplacian, LinAlgError, Linear, Matern
 
 BOTH = (False, True)
 N, COVERAGE = 14, 0.8
@@ -162,6 +163,26 @@ def test_against_ridge(n, features, density, intercept, rows):
     assert_close(ours.predict(rows(X + 1)), theirs.predict(X + 1))
     assert_close(X.T @ ours.dual_coef_, theirs.coef_.T)
     assert_close(ours.intercept_, theirs.intercept_ + np.zeros(2))
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-10, 1])
+def test_wide_ridge_with_an_intercept_needs_no_penalty(alpha):
+    X, y = sample(N, 40)
+    X *= 1e7
+    ours, theirs = KRRModel("linear", alpha, fit_intercept=True), Ridge(1e-10, solver="svd")
+    expected = theirs.fit(X[1:], y[1:]).predict(X[:1])
+    assert_close(ours.fit(X[1:], y[1:]).predict(X[:1]), expected)
+    assert_close(ours.fit(X, y).loo_predict()[:1], expected)
+
+
+@pytest.mark.parametrize("offset", [1e4, 1e6, 1e7, 1e8, 1.7e9])
+@pytest.mark.parametrize("seed", range(4))
+def test_ridge_on_features_that_share_an_offset_is_right_or_refused(offset, seed):
+    X, y = sample(200, 4, seed=seed)
+    X += offset
+    expected = Ridge(fit_intercept=False, solver="svd").fit(X, y).predict(X)
+    with suppress(LinAlgError) if offset > 1e6 else nullcontext():
+        assert_close(KRRModel("linear").fit(X, y).predict(X), expected, 1e-6)
 
 
 def test_no_penalty_is_least_squares():

@@ -4,7 +4,7 @@ Predictions come from the slopes Xᵀc, because a sum over the dual coefficients
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,14 +13,18 @@ from ._basis import Basis, PrecomputedBasis, finite
 from ._gram import Gram
 from ._matmul import add_outer_products, matmul
 from ._run import Run
-from ._scaling import column_means, scale_rows
+from ._scaling import column_means, scale_rows, squared_norms
 from ._simd import core
 from ._state import Coefficients, Space
 from ._types import Array, Rows
 from ._validation import Data, dense
+from .errors import LinAlgError
 from .kernels import Linear
 from .solvers import FitReport
 from .solvers.base import Targets
+
+SETTLED = 1e-8  # the root mean square change in the fit, relative to the spread of y
+MAX_REFINEMENTS = 30
 
 
 class Design:
@@ -42,8 +46,21 @@ class Design:
     def centre(self, X: Rows) -> Rows:
         return dense(X) - self.mean if self.centred else X
 
+    @cached_property
+    def _lift(self) -> float:
+        return float(np.sqrt(squared_norms(self.centre(self.X)).mean() / self.n_rows)) or 1
+
+    def lifted(self, X: Rows) -> Rows:
+        """Rows for the dual fit. Centring makes K singular along the vector of ones.
+
+        A constant feature mends that, and beside a free intercept it changes no result.
+        """
+        if not self.centred:
+            return X
+        return np.column_stack([dense(self.centre(X)), np.full(X.shape[0], self._lift)])
+
     def basis(self) -> Basis:
-        return Linear()._basis(self.centre(self.X))
+        return Linear()._basis(self.lifted(self.X))
 
     def blocks(self, run: Run) -> Iterator[tuple[slice, Array]]:
         """Dense, centred blocks of rows."""
@@ -87,10 +104,19 @@ class Design:
 
 
 def solve_ridge(
-    gram: Gram, ridge: Callable[[float], Array], right: Array, alphas: Array, solver: str, run: Run
+    gram: Gram,
+    ridge: Callable[[float], Array],
+    right: Array,
+    alphas: Array,
+    solver: str,
+    run: Run,
+    corrected: Array | None = None,
 ) -> tuple[Array, FitReport]:
-    """(G + diag(ridge(alpha)))⁻¹ right, where G holds the products of features."""
-    largest = np.abs(finite(right)).max(axis=0)
+    """(G + diag(ridge(alpha)))⁻¹ right, where G holds the products of features.
+
+    A correction is judged on the scale of the right side whose solution is being `corrected`.
+    """
+    largest = np.abs(finite(right if corrected is None else corrected)).max(axis=0)
     targets = Targets(right, np.where(largest > 0, largest, 1))
     solved, _, report = _dual.solve_each_alpha(gram, ridge, targets, alphas, solver, run)
     return solved, report
@@ -108,12 +134,32 @@ def fit(
             found.dual, found.intercept - design.mean @ slopes, slopes, found.report
         )
 
-    y, weights = data.y[data.active], design.weights[:, None]
+    (y, spread), weights = _dual.active_targets(data), design.weights[:, None]
     mean = column_means(y, design.weights) if fit_intercept else np.zeros(len(alphas))
     gram = design.gram(run)
     solve = partial(solve_ridge, gram, partial(np.full, gram.size))
-    slopes, report = solve(design.transposed_times(weights * (y - mean), run), alphas, solver, run)
-    dual = weights * (y - mean - design.times(slopes, run)) / np.where(alphas > 0, alphas, 1)
+    right = design.transposed_times(weights * (y - mean), run)
+    slopes, report = solve(right, alphas, solver, run)
+
+    # Xᵀ W X squares the condition of X, so the slopes are checked and refined against X itself.
+    # With the gradient g, a step moves the weighted fit by gᵀ step, which is at most |g|² / alpha.
+    settled = SETTLED**2 * weights.sum()
+    for _attempt in range(MAX_REFINEMENTS):
+        residuals = weights * (y - mean - design.times(slopes, run))
+        gradient = design.transposed_times(residuals, run) - alphas * slopes
+        if np.all(squared_norms((gradient / spread).T) <= settled * alphas):
+            break
+        step, _ = solve(np.asfortranarray(gradient), alphas, solver, run, right)
+        if np.all(abs((gradient / spread * (step / spread)).sum(axis=0)) <= settled):
+            break
+        slopes += step
+    else:
+        raise LinAlgError(
+            "the features are so nearly collinear that rounding spoils the fit. The likely cause "
+            "is a large offset that they share: pass fit_intercept=True, or subtract it from X."
+        )
+
+    dual = residuals / np.where(alphas > 0, alphas, 1)
     if not alphas.all():  # no c solves K c = y; the least one that gives these slopes stands in
         free = alphas == 0
         twice, _ = solve(np.asfortranarray(slopes[:, free]), alphas[free], solver, run)

@@ -79,7 +79,7 @@ class DualPosterior(Posterior):
 
     def variance(self, X: Rows, run: Run) -> Array:
         """k(x, x) - kᵀ A⁻¹ k + (1 - uᵀk)² / s."""
-        X = X if self._design is None else self._design.centre(X)
+        X = X if self._design is None else self._design.lifted(X)
         K, variance = self._basis.block(X, run), self._basis.diagonal(X)
         if self._u is not None:
             variance += (1 - matmul(K, self._u, run)[:, 0]) ** 2 / self._u.sum()
