@@ -22,7 +22,7 @@ def duration(seconds: float) -> str:
 
 def ratio(value: float) -> str:
     """Bold where cykrr is the slower."""
-    return f"{three_digits(value)}×" if round(value, 2) >= 1 else f"**{value:.2f}×**"
+    return f"{three_digits(value)}×" if round(value, 2) >= 1 else f"**{value:#.2g}×**"
 
 
 FORMATS: dict[str, Callable[[Any], str]] = {

@@ -4,6 +4,7 @@ import os
 import pkgutil
 import platform
 import time
+import warnings
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -28,6 +29,7 @@ def measure(
     contestant: Contestant, case: Case, folder: Path | None, meter: Meter
 ) -> tuple[dict[str, Any], Any]:
     """Run the case small, to load code and start threads, then in full: (outcome, answer)."""
+    warnings.simplefilter("ignore", UserWarning)  # such as a best value on the edge of a grid
     build = pkgutil.resolve_name(f"{__package__}.adapters.{contestant.adapter}")
     small = case.resized(lambda count: min(count, WARM_UP_ROWS))
     case.task(build(**small.settings | contestant.settings), load(small, folder), Meter())
