@@ -153,7 +153,7 @@ class GemmBasis(CompiledBasis):
         return core.GemmTiles(self.formula, self._pack(dense(X)), self._packed)
 
 
-def _compressed(matrix: Any) -> core.Compressed:
+def compressed(matrix: Any) -> core.Compressed:
     indices, starts = (np.asarray(each, np.intp) for each in (matrix.indices, matrix.indptr))
     return core.Compressed(matrix.data, indices, starts)
 
@@ -163,12 +163,12 @@ class SparseBasis(CompiledBasis):
         columns = rows.tocsc()
         shared = np.square(np.diff(columns.indptr) / rows.shape[0]).sum()  # features, per pair
         super().__init__(formula, rows, 20 + 100 * shared)
-        self._packed, self._columns = self._pack(rows), _compressed(columns)
+        self._packed, self._columns = self._pack(rows), compressed(columns)
 
     def _pack(self, X: Rows) -> core.SparseRows:
         from scipy.sparse import csr_array
 
-        return core.SparseRows(self.formula, _compressed(csr_array(X)))
+        return core.SparseRows(self.formula, compressed(csr_array(X)))
 
     def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
         return core.SparseTiles(self.formula, self._pack(X), self._packed, self._columns)

@@ -165,5 +165,5 @@ def test_refusals():
         model().fit(lazy[:0], y[:0])
     with pytest.raises(ValueError, match="has 2 features"):
         model().fit(X, y).predict(lazy[:, :2])
-    with pytest.raises(ValueError, match="'text' at row 0, column 1"):
+    with pytest.raises(ValueError, match="'text' at row (0|300), column 1"):
         model().fit(dd.from_pandas(FRAME[["a"]].assign(b="text"), npartitions=2), y)

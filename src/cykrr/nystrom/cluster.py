@@ -112,12 +112,12 @@ def predict_lazily(predict: Callable[..., Output], state: State, X: Input, run: 
     n_features = state.data.X.shape[1]
     if state.labels is not None and (given := column_labels(X)) not in (None, state.labels):
         as_queries(X._meta, n_features, state.labels)  # says which columns are missing
-        X = X.iloc[:, [given.index(label) for label in state.labels]]  # type: ignore[union-attr]
+        X = X.iloc[:, [given.index(label) for label in state.labels]]
     X = _as_array(X)
     if X.ndim != 2:
         return predict(state, X.compute(), run) if X.ndim < 2 else as_queries(X._meta, 0, None)
     shape = predict(state, np.empty((0, X.shape[1])), run).shape[1:]
-    return da.map_blocks(  # type: ignore[attr-defined, no-untyped-call]
+    return da.map_blocks(  # type: ignore[no-untyped-call]
         partial(_predict_chunk, predict=predict, start=run.for_workers()),
         X.rechunk({1: -1}),
         _shared(replace(state, training=None)),

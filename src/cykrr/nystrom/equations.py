@@ -39,7 +39,7 @@ class Equations:
         return Equations(self.left + other.left, self.right + other.right)
 
     def gram(self, run: Run) -> Gram:
-        self.left = np.require(self.left, requirements="FW")
+        self.left = np.require(self.left, requirements=("F", "W"))
         core.reflect(self.left, False, run.threads(30 * self.left.size))
         return Gram(PrecomputedBasis(finite(self.left).T))
 

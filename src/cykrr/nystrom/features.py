@@ -34,6 +34,10 @@ class Columns:
     def basis(self) -> Basis:
         return self.space.kernel._basis(self.centres)
 
+    def largest(self) -> float:
+        """The largest kernel value among the centres."""
+        return float(self.basis.diagonal(self.centres).max())
+
     def of(self, X: Rows, run: Run) -> Array:
         """k(x), for each encoded row."""
         K = self.basis.block(X, run)
@@ -62,7 +66,7 @@ def _pivoted_cholesky(basis: Basis, run: Run) -> tuple[Index, Array]:
         )
     if not rank:
         raise ValueError("the kernel is 0 at every centre. Raise n_centers, or check X.")
-    L = np.tril(L[:rank, :rank])
+    L = np.triu(L[:rank, :rank].T).T
     L *= roots[order[:rank], None]
     return order[:rank], L
 
@@ -120,3 +124,10 @@ class Features:
         """L⁻ᵀ θ: the same functions, as multiples of k(x)."""
         solved = solve_triangular(self.lower, theta, trans="T", lower=True, check_finite=False)
         return np.asfortranarray(solved, np.float64)
+
+    def split(self, theta: Array) -> tuple[Array, Array]:
+        """The coefficients of `columns.basis`, and the intercepts."""
+        dual, first = self.coefficients(theta), self.columns.intercept
+        intercept = dual[:first].sum(axis=0)
+        dual[:first] = 0
+        return dual, intercept

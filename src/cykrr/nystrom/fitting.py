@@ -1,5 +1,6 @@
 """From a source of rows to a fitted state."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +12,31 @@ from .._state import Coefficients, Space, State, Training
 from .._types import Array
 from .._validation import Data
 from ..kernels import Linear
+from ..solvers.base import Solution, Unsolved
+from . import sketched_cg
 from .equations import Equations
 from .features import Features
 from .source import Source
 from .survey import Survey
+
+logger = logging.getLogger("cykrr")
+
+
+def _solve(
+    source: Source, survey: Survey, features: Features, alphas: Array, solver: str, run: Run
+) -> Solution:
+    """θ, by iterating if that promises to be faster; else from the equations themselves."""
+    abandoned: tuple[str, ...] = ()
+    if solver == "auto" and (plan := sketched_cg.plan(source, survey.size, features, alphas, run)):
+        try:
+            return sketched_cg.solve(source, survey, features, alphas, plan, run)
+        except Unsolved as error:
+            abandoned = (f"{sketched_cg.NAME}: {error}",)
+            logger.info("gave up %s", *abandoned)
+    equations = Equations.of(source, features, survey.y.mean * features.columns.intercept, run)
+    gram = equations.gram(run)
+    theta, report = solve_ridge(gram, features.ridge, equations.right, alphas, solver, run)
+    return Solution(theta, replace(report, abandoned=abandoned + report.abandoned))
 
 
 def fit(
@@ -28,19 +50,14 @@ def fit(
     run: Run,
 ) -> State:
     features = Features.of(space, centres.X, intercept, run)
-    offset = survey.y.mean * intercept
-    equations = Equations.of(source, features, offset, run)
-    theta, report = solve_ridge(
-        equations.gram(run), features.ridge, equations.right, alphas, solver, run
-    )
-
-    solved = features.coefficients(theta)
+    theta, report = _solve(source, survey, features, alphas, solver, run)
+    solved, shift = features.split(theta)
     dual, used = np.zeros_like(centres.y), np.zeros(len(centres.y))
     dual[features.pivots], used[features.pivots] = solved[intercept:], 1
     found = Coefficients(
         dual,
-        offset + solved[0] * intercept,
-        space.encode(centres.X).T @ dual if isinstance(space.kernel, Linear) else None,
+        survey.y.mean * intercept + shift,
+        np.asarray(space.encode(centres.X).T @ dual) if isinstance(space.kernel, Linear) else None,
         replace(report, rank=len(features.pivots)),
     )
     training = Training(survey.size, source.copy(KEPT_NUMBERS))

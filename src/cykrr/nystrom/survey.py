@@ -105,9 +105,9 @@ def choose_centres(source: Source, survey: Survey, count: int, run: Run) -> Data
     return Data(_stack(X), np.asfortranarray(np.vstack(y)), np.concatenate(weights))
 
 
-def _stack(blocks: tuple[Rows, ...]) -> Rows:
+def _stack(blocks: tuple[Any, ...]) -> Rows:
     if isinstance(blocks[0], np.ndarray):
-        return np.vstack(blocks)  # type: ignore[arg-type]
+        return np.vstack(blocks)
     from scipy.sparse import vstack
 
-    return vstack(blocks, "csr")  # type: ignore[arg-type]
+    return vstack(blocks, "csr")

@@ -35,12 +35,12 @@ def narrowed(R: Array, dtype: Precision) -> tuple[Reals, Array]:
     return (R / size).astype(dtype), size
 
 
-def _dots(A: Array, B: Array) -> Array:
+def dots(A: Array, B: Array) -> Array:
     values: Array = np.einsum("ij,ij->j", A, B)
     return values
 
 
-def _ratio(top: Array, bottom: Array, wanted: NDArray[np.bool_]) -> Array:
+def ratio(top: Array, bottom: Array, wanted: NDArray[np.bool_]) -> Array:
     return np.divide(top, bottom, out=np.zeros_like(top), where=wanted)
 
 
@@ -58,14 +58,14 @@ def _iterate(
 ) -> int:
     """Improve C, whose residual is R, in place. Returns the number of iterations."""
     P = Z = precondition(R)
-    energy = _dots(R, Z)
+    energy = dots(R, Z)
     open_, history = np.count_nonzero(R, axis=0) > 0, [1.0]
     for done in run.track(range(1, limit + 1), "conjugate gradients"):
         AP = system.product(P, run)
-        curvature = _dots(P, AP)
+        curvature = dots(P, AP)
         if not np.all(curvature[open_] > 0):
             raise Unsolved("the matrix is not positive definite")
-        step = _ratio(energy, curvature, open_)
+        step = ratio(energy, curvature, open_)
         C += step * P
         R -= step * AP
         errors = backward_errors(system, R, C, Y)
@@ -78,8 +78,8 @@ def _iterate(
         # Making the new direction conjugate to the last one explicitly (flexible CG) tolerates
         # a preconditioner that rounds to float32.
         Z = precondition(R)
-        P = Z - _ratio(_dots(Z, AP), curvature, open_) * P
-        energy, plain = _dots(R, P), _dots(R, Z)
+        P = Z - ratio(dots(Z, AP), curvature, open_) * P
+        energy, plain = dots(R, P), dots(R, Z)
         if (lost := energy < plain / 2).any():  # the two are equal until rounding takes over
             P[:, lost], energy[lost] = Z[:, lost], plain[lost]
     raise TooSlow(f"conjugate gradients would not converge in {limit} iterations")
