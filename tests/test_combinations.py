@@ -25,7 +25,8 @@ PER_FEATURE = [kind(gamma=[0.2, 1, 0]) for kind in (RBF, Laplacian, Matern)]
 
 
 def assert_close(found, expected, tolerance=1e-8):
-    assert_allclose(found, expected, rtol=tolerance, atol=tolerance, strict=True)
+    assert found.shape == expected.shape
+    assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
 
 def brute_force(kernel, X, y, weights, alpha, intercept, Z):

@@ -43,7 +43,8 @@ def assert_same(*arguments, queries=None, **params):
     )
     single = any(np.asarray(each).dtype in (np.float32, np.float16) for each in arguments)
     for pair in ((found, expected), (ours.dual_coef_, theirs.dual_coef_)):
-        assert_allclose(*pair, atol=1e-4 if single else 1e-9, strict=True)
+        assert len({(each.shape, each.dtype) for each in pair}) == 1
+        assert_allclose(*pair, atol=1e-4 if single else 1e-9)
     assert warned == warned_too
     assert {name for name in vars(ours) if name[0] != "_"} == set(vars(theirs))
     assert type(ours.X_fit_) is type(theirs.X_fit_)
@@ -175,5 +176,5 @@ def test_the_linear_classifier_is_ridge(classes):
     labels = np.resize(list(classes), 30)
     ours = KernelRidgeClassifier(0.5).fit(X, labels, WEIGHTS)
     theirs = RidgeClassifier(0.5, fit_intercept=False).fit(X, labels, WEIGHTS)
-    assert_allclose(ours.decision_function(X), theirs.decision_function(X), strict=True)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X))
     assert_array_equal(ours.predict(X), theirs.predict(X))

@@ -76,10 +76,14 @@ def test_ctrl_c_leaves_the_earlier_fit(solver):
     before, seconds_of_work = model.predict(X), sample(10_000, 20)
     ctrl_c = threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    ctrl_c.start()
+
+    def interrupted_fit():
+        ctrl_c.start()
+        model.fit(*seconds_of_work)
+
     try:
         with pytest.raises(KeyboardInterrupt):
-            model.fit(*seconds_of_work)
+            interrupted_fit()
     finally:
         ctrl_c.cancel()
         signal.signal(signal.SIGINT, previous)
