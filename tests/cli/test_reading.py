@@ -103,6 +103,8 @@ def test_headers_and_options(text, options):
         (CLEAN + '1,"a,2\n3,"b,4\n', "line 6 opens a quote"),
         (HEADER + "m,,EUR\n" + BODY, "line 2: 'EUR'.*units"),
         ("Sales\n" + BODY, "line 1 has.*title|line 1 has 1"),
+        ("Sales,,\na,1,2\nb,3,4\n", "line 1 .* looks like a title"),
+        (CLEAN + "6.75,Total,100.75\n", "line 6 is the total"),
         ("x;y\n1,5;1\n2,5;2\n1.234;3\n", "line 4: '1.234'.*--decimal"),
         ("x;y\n1.500;1\n12;2\n", "line 2: '1.500' may have decimals or thousands"),
         ('x,y\n"1,500",1\n12,2\n', "line 2: '1,500' may have decimals or thousands"),

@@ -56,6 +56,7 @@ def detect_layout(lines: Sequence[str], options: Options, names: Sequence[str]) 
         if header is None and options.header:
             header = records[0]
         elif header is None:
+            _refuse_title(records[0])
             _refuse_numbered_header(records)
     header_line = header.last_line if header else 0
     rows = [record for record in records if record.line > header_line]
@@ -119,6 +120,16 @@ def _commented_header(
         if is_meant and len(record.cells) == len(first.cells):
             return record
     return None
+
+
+def _refuse_title(first: Record) -> None:
+    """A spreadsheet pads a title to the table's width, so that it looks like a row of blanks."""
+    text, *rest = first.cells
+    if len(rest) > 1 and not any(rest) and _is_word(text):
+        raise ValueError(
+            f"line {first.line} ({text!r}) looks like a title; put '# ' before it, or give"
+            " --no-header if it is data"
+        )
 
 
 def _refuse_numbered_header(records: list[Record]) -> None:

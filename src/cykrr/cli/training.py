@@ -1,5 +1,6 @@
 """A training table as arrays, with the role that each column was given."""
 
+import re
 from argparse import Namespace
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from cykrr.cli.features import Encoder, Feature, Schema, is_row_number, learn_fe
 from cykrr.cli.names import Header, is_position
 from cykrr.cli.report import count
 from cykrr.cli.table import open_table
+
+TOTAL = re.compile(r"\s*(grand )?(total|sum)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,14 @@ def _with_target(block: Block, target: int) -> tuple[Block, NDArray[np.float64]]
     known = ~np.isnan(y)
     if not known.any():
         raise ValueError(f"the target, {label}, is blank in every row")
-    return block.select(known), y[known]
+    block, y = block.select(known), y[known]
+    if len(y) > 2 and np.isclose(y[-1], y[:-1].sum(), rtol=1e-3, atol=0):
+        cells = (column[-1].as_py() or "" for column in block.cells.columns)
+        if any(map(TOTAL.match, cells)):
+            raise ValueError(
+                f"line {block.lines[-1]} is the total of the rows above; put '# ' before it"
+            )
+    return block, y
 
 
 def _choose_features(block: Block, chosen: list[int], roles: dict[int, str]) -> list[Feature]:
