@@ -56,7 +56,9 @@ cdef class GemmTiles(Tiles):
         self.formula, self.X, self.Z = formula, X, Z
         self.x, self.z = as_matrix[double](X.moved), as_matrix[double](Z.moved)
         self.rows, self.cols = self.x.rows, self.z.rows
-        self.height, self.area = 256, 256 * 256
+        # With very many features, packing the operands costs more than leaving L2 does.
+        self.height = 256 if self.x.cols < 512 else 512
+        self.area = self.height * self.height
         self.harmless = 2 / formula.scale if formula.profile == DECAY else 0
 
     cdef void to_distances(

@@ -1,4 +1,4 @@
-# A system of one panel, solved and verified in a single call. At this size the arithmetic takes
+# A tiny system, solved and verified in a single call. At this size the arithmetic takes
 # less time than the Python between the steps would.
 
 
@@ -18,7 +18,8 @@ def solve_small(
     cdef Matrix A = row_major(memory.part(0), n, n), L = transposed(row_major(memory.part(1), n, n))
     cdef Matrix y = as_matrix[double](Y), c = as_matrix[double](C), r = zeros(memory.part(2), n, t)
     cdef double* scale = memory.part(3)
-    cdef double error = 0, norm = 0, total
+    cdef double* sums = memory.part(1)  # once L has been used
+    cdef double error = 0, norm = 0
 
     tiles.fill(0, 0, A)
     for i in range(n):
@@ -33,11 +34,12 @@ def solve_small(
 
     memcpy(r.data, y.data, n * t * sizeof(double))
     gemm(-1, A, c, 1, r)
-    for i in range(n):
-        total = 0
+    memset(sums, 0, n * sizeof(double))
+    for i in range(n):  # by columns, which vectorises; they equal the rows
         for j in range(n):
-            total += fabs(entry(A, i, j)[0]) * scale[j]
-        norm = max(norm, total * scale[i])
+            sums[j] += fabs(entry(A, i, j)[0]) * scale[i]
+    for j in range(n):
+        norm = max(norm, sums[j] * scale[j])
     for j in range(t):
         error = max(error, column_error(r, c, y, j, scale, norm))
     return error, largest_cancellation(c, &spread[0], scale, norm)

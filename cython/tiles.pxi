@@ -69,7 +69,8 @@ cdef Grid make_grid(Tiles tiles, Py_ssize_t first, Py_ssize_t targets) noexcept:
     grid.rows, grid.cols, grid.first = tiles.rows, tiles.cols, first - first % STRIP
     grid.down = ceil_div(grid.rows, LARGE_SIDE if large else tiles.height)
     grid.height = ceil_div(grid.rows, grid.down)
-    grid.width = round_up(min(area // grid.height, SMALL_TILE, grid.cols - grid.first), STRIP)
+    grid.width = min(area // grid.height, SMALL_TILE if area <= 8 * SMALL_TILE else 512)
+    grid.width = round_up(min(grid.width, grid.cols - grid.first), STRIP)
     grid.count = grid.down * ceil_div(grid.cols - grid.first, grid.width)
     return grid
 

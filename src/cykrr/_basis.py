@@ -63,6 +63,10 @@ class Basis(ABC):
     def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
         """A source of tiles of K(X, Z). Its columns before `first` will not be used."""
 
+    def panel(self, part: slice) -> core.Tiles:
+        """The tiles of K(Z[part], Z), from the diagonal rightwards."""
+        return self.tiles(self.rows[part], part.start)
+
     @abstractmethod
     def diagonal(self, X: Rows) -> Array:
         """k(x, x), for each row of X."""
@@ -87,8 +91,7 @@ class Basis(ABC):
         K = np.empty((self.size, self.size))
         diagonal, threads = self.diagonal(self.rows), run.threads(K.size * self.flops)
         for part in run.batches(self.size, self.size * self.flops, 0, "kernel"):
-            tiles = self.tiles(self.rows[part], part.start)
-            core.write_panel(tiles, K.T[part.start :, part], diagonal, None, threads)
+            core.write_panel(self.panel(part), K.T[part.start :, part], diagonal, None, threads)
         core.reflect(K.T, False, threads)
         return K
 
@@ -138,19 +141,28 @@ class DirectBasis(CompiledBasis):
 class GemmBasis(CompiledBasis):
     def __init__(self, formula: core.Formula, rows: Array) -> None:
         super().__init__(formula, rows, rows.shape[1])
-        self._centre = None if formula.term == core.Term.PRODUCT else rows.mean(axis=0)
-        self._packed = self._pack(rows)
+        self._centre = None
+        if formula.term != core.Term.PRODUCT:
+            sample = rows[:: 1 + len(rows) // 256]
+            centre = sample.mean(axis=0)
+            # Rows that are nearly centred already need no copy.
+            if squared_norms(centre[None])[0] > 0.1 * squared_norms(sample).mean():
+                self._centre = centre
+        self._parts = self._moved(rows)
+        self._packed = core.GemmRows(*self._parts)
 
-    def _pack(self, X: Array) -> core.GemmRows:
-        if self._centre is None:
-            return core.GemmRows(X, X, None)
-        moved = X - self._centre
+    def _moved(self, X: Array) -> tuple[Array, Array, Array]:
+        moved = X if self._centre is None else X - self._centre
         if self.formula.weights is not None:
-            moved *= np.sqrt(self.formula.weights)
-        return core.GemmRows(X, moved, squared_norms(moved))
+            moved = moved * np.sqrt(self.formula.weights)
+        return X, moved, squared_norms(moved)
 
     def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
-        return core.GemmTiles(self.formula, self._pack(dense(X)), self._packed)
+        return core.GemmTiles(self.formula, core.GemmRows(*self._moved(dense(X))), self._packed)
+
+    def panel(self, part: slice) -> core.Tiles:
+        rows = core.GemmRows(*(each[part] for each in self._parts))
+        return core.GemmTiles(self.formula, rows, self._packed)
 
 
 def compressed(matrix: Any) -> core.Compressed:

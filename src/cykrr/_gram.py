@@ -55,7 +55,7 @@ class Gram:
             if self._stored:
                 yield part, self._stored[index]
             else:
-                yield part, self.basis.tiles(self.basis.rows[part], part.start)
+                yield part, self.basis.panel(part)
 
     def off_diagonal_product(self, V: Array, plain: int, run: Run) -> Array:
         """K V without the diagonal's share. Columns from `plain` on are multiplied by |K|."""

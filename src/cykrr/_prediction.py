@@ -93,11 +93,13 @@ def _gradient_rows(state: State, X: Rows, run: Run) -> Array:
         gradient += slopes
     else:
         assert isinstance(state.basis, CompiledBasis)
-        encoded = dense(space.encode(X))
-        state.basis.add_gradient(encoded, state.active_dual, gradient.reshape(-1, shape[2]), run)
-        if isinstance(space.kernel, Cosine):  # through x ↦ x / |x|
-            gradient -= encoded[..., None] * np.einsum("id,idt->it", encoded, gradient)[:, None]
-            gradient *= inverse_norms(space.scaled(X))[:, None, None]
+        state.basis.add_gradient(
+            space.encode(X), state.active_dual, gradient.reshape(-1, shape[2]), run
+        )
+    if isinstance(space.kernel, Cosine):  # through x ↦ x / |x|
+        units = dense(space.encode(X))
+        gradient -= units[..., None] * np.einsum("id,idt->it", units, gradient)[:, None]
+        gradient *= inverse_norms(space.scaled(X))[:, None, None]
     if space.scaling is not None:
         gradient /= space.scaling.deviation[:, None]
     return gradient.transpose(0, 2, 1)

@@ -15,7 +15,7 @@ from ._scaling import Scaling
 from ._state import Coefficients, Space, State, Training
 from ._types import Array, Rows
 from ._validation import Data, as_floats, as_matrix, as_weights
-from .kernels import BY_NAME, Kernel
+from .kernels import BY_NAME, Kernel, Linear
 from .solvers import FitReport
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ def _read_state(header: dict[str, Any], arrays: Arrays) -> State:
         Coefficients(
             read("dual", n, t),
             read("intercept", t),
-            read("slopes", d, t) if kernel.name == "linear" else None,
+            read("slopes", d, t) if isinstance(kernel, Linear) else None,
             FitReport(**report),
         ),
         header["flat"],

@@ -11,7 +11,7 @@ ALIGNMENT = 16  # entries: a cache line of float32
 
 def panel_width(n: int) -> int:
     """Wide panels make GEMM efficient; narrow ones keep the serial work and the waste small."""
-    for rows, width in ((128, 128), (700, 64), (1500, 96), (3000, 128), (7000, 256)):
+    for rows, width in ((128, 128), (700, 64), (1500, 96), (5000, 192), (8000, 256)):
         if n <= rows:
             return width
     return 384

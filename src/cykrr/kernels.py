@@ -201,16 +201,13 @@ class Linear(Kernel):
 
 
 @dataclass(frozen=True)
-class Cosine(Kernel):
-    """x·z / (|x| |z|), and 0 for a row of zeros."""
+class Cosine(Linear):
+    """x·z / (|x| |z|): the linear kernel on rows of unit length. A row of zeros gives 0."""
 
     name = "cosine"
 
     def _prepared(self, X: Rows) -> Rows:
         return scale_rows(X, inverse_norms(X))
-
-    def _formula(self) -> core.Formula:
-        return Linear()._formula()
 
 
 @dataclass(frozen=True)

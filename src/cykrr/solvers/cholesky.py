@@ -62,9 +62,9 @@ class Cholesky(Factor):
 
 
 def solve_small(system: System, targets: Targets, run: Run) -> Solution | None:
-    """The answer in one compiled call, for a system of one panel that is plainly sound."""
+    """The answer in one compiled call, for a tiny system that is plainly sound."""
     basis, (n, count) = system.gram.basis, targets.values.shape
-    if run.threads(n * n * (4 * n + 4 * count + basis.flops)) > 1 and count + basis.flops > 1000:
+    if run.threads(n * n * (4 * n + 4 * count + basis.flops)) > 1 and count + basis.flops > 300:
         return None  # worth sharing between threads
     coef = np.empty((n, count), order="F")
     found = core.solve_small(basis.tiles(basis.rows), system.diagonal, *targets, coef)

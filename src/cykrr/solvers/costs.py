@@ -14,7 +14,7 @@ from .._triangle import triangle_entries
 BYTE_FLOPS = 4.0  # reading a byte from main memory
 FRESH_BYTE_FLOPS = 6.0  # writing a byte of newly allocated memory
 STORING_FLOPS = 300  # keeping a kernel value; high, since a virtual machine is slow to give memory
-ITERATION_FLOPS = 1e7  # the Python around one iteration
+ITERATION_FLOPS = 2e7  # the Python around one iteration
 DIRECT_VECTORS, CG_VECTORS = 5, 10  # arrays of the targets' shape that are alive at once
 
 
@@ -29,7 +29,7 @@ def memory(solver: str, n: int, targets: int) -> int:
 def mixed_iterations(condition: float) -> float:
     """Each iteration gains the digits that the float32 factor has right."""
     error = 1e-8 * condition
-    return 0.7 + 9.5 / -math.log10(max(error, 1e-4)) if error < 0.3 else math.inf
+    return math.ceil(0.6 + 9.5 / -math.log10(max(error, 1e-4))) if error < 0.3 else math.inf
 
 
 class Costs:

@@ -29,7 +29,8 @@ SOLVERS = ("auto", *_NAMED)
 
 MAX_ROWS = 200_000  # one product with K then takes ten seconds on two cores, and a fit needs dozens
 SMALL_ROWS = 800  # up to here, no shortcut saves what planning it would cost
-SMALL_BYTES = 1e7  # ample for a system of one panel
+SMALL_BYTES = 1e7  # ample for a tiny system
+TINY_ROWS = 224  # up to here, one call on one core beats the blocked, threaded Cholesky
 FEWEST_ITERATIONS = 3
 MIXED_PASSES = 6  # over the kernel matrix, in a typical mixed_cg fit
 SAFE_CONDITION = 1e6  # mixed_cg takes at most six iterations
@@ -139,7 +140,7 @@ def _solve_auto(system: System, targets: Targets, run: Run) -> Solution:
 
 def solve(system: System, targets: Targets, solver: str, run: Run) -> Solution:
     """The exact solution of A C = Y, or an error that says why there is none."""
-    if len(system.gram.columns) == 1 and solver in ("auto", "cholesky") and run.fits(SMALL_BYTES):
+    if system.size <= TINY_ROWS and solver in ("auto", "cholesky") and run.fits(SMALL_BYTES):
         solution = cholesky.solve_small(system, targets, run)
         if solution is not None:
             return solution
