@@ -42,5 +42,7 @@ def test_coverage_is_a_share(coverage):
 def test_leaving_out_a_row_that_the_fit_needs():
     with pytest.raises(ValueError, match="at least 2 rows"):
         KRRModel(fit_intercept=True).fit(X[:1], y[:1]).loo_predict()
+    with pytest.raises(LinAlgError, match="leaving out a row"):
+        KRRModel("precomputed", 0).fit([[0, 1], [1, 0]], [1, 2]).loo_predict()
     with pytest.raises(LinAlgError, match="row 2 alone"):
         KRRModel("linear", 0).fit([[1, 0], [2, 0], [0, 1]], [1, 2, 3]).loo_predict()

@@ -56,7 +56,11 @@ class Posterior(ABC):
 
     def held_out(self, run: Run) -> HeldOut:
         if self._held_out is None:
-            self._held_out = self._hold_out(run)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                found = self._hold_out(run)
+            if not np.isfinite(found.residuals).all():
+                raise solvers.singular("leaving out a row makes the system singular")
+            self._held_out = found
         return self._held_out
 
 
