@@ -169,8 +169,8 @@ def test_against_ridge(n, features, density, intercept, rows):
 @pytest.mark.parametrize("alpha", [0, 1e-10, 1])
 def test_wide_ridge_with_an_intercept_needs_no_penalty(alpha):
     X, y = sample(N, 40)
-    X *= 1e7
-    ours, theirs = KRRModel("linear", alpha, fit_intercept=True), Ridge(1e-10, solver="svd")
+    X *= 1e7  # beside which any of these penalties is nothing
+    ours, theirs = KRRModel("linear", alpha, fit_intercept=True), Ridge(1e3, solver="svd")
     expected = theirs.fit(X[1:], y[1:]).predict(X[:1])
     assert_close(ours.fit(X[1:], y[1:]).predict(X[:1]), expected)
     assert_close(ours.fit(X, y).loo_predict()[:1], expected)

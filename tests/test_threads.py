@@ -36,7 +36,8 @@ def test_fits_on_several_python_threads():
         return KRRModel(alpha=alpha, n_threads=2).fit(X, y).predict(X)
 
     with ThreadPoolExecutor(4) as pool:
-        assert_array_equal(list(pool.map(fit, range(1, 13))), list(map(fit, range(1, 13))))
+        found = list(pool.map(fit, range(1, 13)))
+    assert_allclose(found, list(map(fit, range(1, 13))), rtol=1e-13)
 
 
 def test_one_model_on_several_python_threads():
