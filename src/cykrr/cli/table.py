@@ -17,6 +17,7 @@ from typing import TextIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from cykrr.cli.block import Block
 from cykrr.cli.layout import MISSING, Options, detect_layout
@@ -25,6 +26,8 @@ from cykrr.cli.records import COMMENT, Record, read_records
 SAMPLE_CHARS, SAMPLE_MIN_ROWS = 32_000, 20
 BLOCK_CHARS = 2_000_000
 BLOCK_CHARS_PER_COLUMN = 16_000  # keeps the cost of a call per column small in a wide table
+
+Parsed = tuple[pa.Table, NDArray[np.int64], int]  # cells, their lines, and the next line
 
 
 @contextmanager
@@ -66,15 +69,15 @@ class Table:
         while text := start + self._file.read(size) + self._file.readline():
             start = ""
             cells, lines, line = self._read_plain(text, line) or self._read_any(text, line)
-            block = Block(cells, np.asarray(lines), self.layout, self._missing).without_empty_rows()
+            block = Block(cells, lines, self.layout, self._missing).without_empty_rows()
             if len(block):
                 rows += len(block)
                 yield block
         if not rows:
             raise ValueError("there is a header but no rows")
 
-    def _read_plain(self, text: str, line: int) -> tuple[pa.Table, Sequence[int], int] | None:
-        """The cells, their lines and the next line; or `None` unless each line is a full row."""
+    def _read_plain(self, text: str, line: int) -> Parsed | None:
+        """The rows of `text`, which starts at `line`; `None` unless each line is a full row."""
         sep = self.layout.sep
         if "#" in text and any(COMMENT.match(row) for row in text.split("\n") if "#" in row):
             return None
@@ -82,7 +85,7 @@ class Table:
             is_padded = sep == " " or any(f'{before} "' in f"\n{text}" for before in (sep, "\n"))
             if is_padded or text.count('"') % 2:
                 return None
-        data = text.rstrip("\n").encode()
+        data = text.encode()
         if sep == " ":
             data = b"\n".join([b" ".join(row.split()) for row in data.split(b"\n")])
         names = [str(j) for j in range(len(self.header))]
@@ -100,11 +103,10 @@ class Table:
             )
         except pa.ArrowInvalid:
             return None
-        if len(cells) != data.count(b"\n") + 1:
-            return None
-        return cells, range(line, line + len(cells)), line + text.count("\n")
+        end = line + 1 + int(np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n")))
+        return (cells, np.arange(line, end), end) if len(cells) == end - line else None
 
-    def _read_any(self, text: str, line: int) -> tuple[pa.Table, Sequence[int], int]:
+    def _read_any(self, text: str, line: int) -> Parsed:
         """As `_read_plain`, reading on past `text` to the end of a row."""
         width, last_line = len(self.header), line + text.count("\n") - 1
         rows, lines = [], []
@@ -118,7 +120,7 @@ class Table:
                 last_line = record.last_line
                 break
         columns = {str(j): pa.array([row[j] for row in rows], pa.string()) for j in range(width)}
-        return pa.table(columns), lines, last_line + 1
+        return pa.table(columns), np.array(lines, np.int64), last_line + 1
 
     def _wrong_width(self, record: Record) -> ValueError:
         header_line = self.layout.header_line
