@@ -74,12 +74,13 @@ cdef void scatter_tile(Place at, Compressed S, Matrix out) noexcept nogil:
 def add_sparse_product(Compressed S, Tiles tiles, double[:, ::1] out, int threads):
     """out += S K(X, Z), for S in CSC form. Threads share the rows of Z."""
     cdef Grid grid = make_grid(tiles, 0, 0)
+    grid.width = min(grid.width, round_up(ceil_div(grid.cols, threads), STRIP))
     cdef Scratch memory = Scratch(threads, grid.height * grid.width)
     cdef Matrix result = as_matrix[double](out)
     cdef Py_ssize_t across, index
     cdef Place at
     for across in prange(
-        grid.count // grid.down, nogil=True, num_threads=threads, schedule="dynamic"
+        ceil_div(grid.cols, grid.width), nogil=True, num_threads=threads, schedule="dynamic"
     ):
         for index in range(across * grid.down, (across + 1) * grid.down):
             at = locate(grid, index, memory.part(threadid()))

@@ -90,8 +90,11 @@ class Regressor(Params):
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """R², averaged over the targets."""
-        columns = (y, self.predict(X), sample_weight)
-        return metrics.r2(*(each.compute() if is_dask(each) else each for each in columns))
+        if not any(map(is_dask, (X, y, sample_weight))):
+            return metrics.r2(y, self.predict(X), sample_weight)
+        from .nystrom.cluster import gather_predictions
+
+        return metrics.r2(*gather_predictions(self.predict, self._state, X, y, sample_weight))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `cykrr.load` opens. An old file survives a failure."""

@@ -276,14 +276,14 @@ def _by_name(X: Input, labels: Labels) -> Input:
     if given is None and hasattr(X, "iloc"):
         names = _as_labels(X.index)
         if set(names) == set(labels) or all(isinstance(name, str) for name in names):
-            return X.iloc[_positions(labels, names)]
+            return X.iloc[label_positions(labels, names)]
     if given is None or given == labels:
         return X
-    positions = _positions(labels, given)
+    positions = label_positions(labels, given)
     return X.iloc[:, positions] if hasattr(X, "iloc") else X.select(list(labels))
 
 
-def _positions(wanted: Labels, given: Labels) -> list[int]:
+def label_positions(wanted: Labels, given: Labels) -> list[int]:
     position = {label: index for index, label in enumerate(given)}
     if missing := [label for label in wanted if label not in position]:
         raise ValueError(f"X lacks the columns {missing} that the model was fitted on")

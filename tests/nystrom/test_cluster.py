@@ -98,6 +98,23 @@ def test_data_frames(client):
         fitted.predict(frame[list("ab")])
 
 
+def test_columns_of_a_merged_frame_stay_aligned():
+    keyed = FRAME.assign(key=np.arange(len(X)))
+    left, right = keyed[[*"abc", "key"]], keyed[["y", "key"]].sample(frac=1, random_state=0)
+    frame = dd.from_pandas(left, npartitions=8).merge(dd.from_pandas(right, 8, sort=False))
+    with dask.config.set(num_workers=8):
+        fitted = model(n_centers=100).fit(frame[list("abc")], frame.y)
+        assert fitted.score(X, y) > 0.95
+        assert fitted.score(frame[list("abc")], frame.y) == pytest.approx(fitted.score(X, y))
+
+
+def test_frames_of_other_types_and_partitions():
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1] > 1, "c": X[:, 2].round()})
+    lazy = dd.from_pandas(table.astype({"c": "Int64"}), npartitions=3)
+    for targets in (dd.from_pandas(FRAME.y, chunksize=size) for size in (250, 100)):
+        assert_same(model().fit(lazy, targets), model().fit(table.astype(float), y))
+
+
 @pytest.mark.parametrize("lazy", range(3))
 def test_one_lazy_argument_among_arrays(lazy):
     arrays = [X, y, WEIGHTS]
@@ -165,5 +182,5 @@ def test_refusals():
         model().fit(lazy[:0], y[:0])
     with pytest.raises(ValueError, match="has 2 features"):
         model().fit(X, y).predict(lazy[:, :2])
-    with pytest.raises(ValueError, match="'text' at row (0|300), column 1"):
+    with pytest.raises(ValueError, match=r"'text' at row (0|300), column 1"):
         model().fit(dd.from_pandas(FRAME[["a"]].assign(b="text"), npartitions=2), y)

@@ -121,6 +121,25 @@ def test_an_intercept_that_the_kernel_already_holds(alpha):
     assert_allclose(model.predict(QUERIES), expected, atol=1e-7)
 
 
+@pytest.mark.parametrize("alpha", [0, 1.0])
+def test_a_linear_kernel_keeps_small_features_beside_unix_times(alpha):
+    rows = X * [1e6, 1, 1] + [1.7e9, 0, 0]
+    ridge = KRRModel("linear", alpha, fit_intercept=True).fit(rows, y)
+    model = KRRModel("linear", alpha, fit_intercept=True, n_centers=20).fit(rows, y)
+    assert_allclose(model.predict(rows), ridge.predict(rows), atol=1e-8)
+    assert_allclose(model.predict_std(rows), ridge.predict_std(rows), 1e-6)
+
+
+@pytest.mark.parametrize("count", [2, 5, 20])
+def test_a_linear_kernel_is_held_to_the_span_of_its_centres(count):
+    rows = np.column_stack([X, X[:, 0], np.arange(len(X)) == 1])
+    model = KRRModel("linear", n_centers=count, fit_intercept=True).fit(rows, y)
+    expected = nystrom(model.kernel_, model.X_fit_, rows, y, 1, rows, None, True)
+    assert model.fit_report_.rank == min(count, 3)
+    assert_allclose(model.predict(rows), expected, atol=1e-9)
+    assert model.predict_std(rows).argmax() == 1 or count == 2
+
+
 def test_gradient():
     model = KRRModel(n_centers=30, standardize=True, fit_intercept=True).fit(X, y)
     slopes = [model.predict(QUERIES + h) - model.predict(QUERIES - h) for h in 1e-5 * np.eye(3)]

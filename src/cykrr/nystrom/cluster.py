@@ -1,6 +1,7 @@
 """Dask collections: each chunk is a task, and only the tasks' small results are gathered."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,30 +15,60 @@ import numpy as np
 from .._run import Run
 from .._state import State
 from .._types import Input, Output
-from .._validation import Labels, as_queries, as_table, column_labels, is_dask
+from .._validation import Labels, as_table, column_labels, is_dask, label_positions
 from .source import Chunk, Source, T
 
 # A lazy collection is made again for every pass. This is about the cost of parsing a number.
 NUMBER_FLOPS = 1e4
 
-_delayed: Any = dask.delayed  # type: ignore[attr-defined]
+
+def _is_frame(values: Input) -> bool:
+    """Whether this is a Dask data frame or series."""
+    if hasattr(values, "to_dask_array"):
+        return True
+    if is_dask(values) and not isinstance(values, da.Array):
+        raise TypeError(f"pass a Dask array or data frame, not a {type(values).__name__}")
+    return False
 
 
-def _as_array(values: Input) -> Any:
-    """A Dask data frame or series as a Dask array, whose chunks may have unknown lengths."""
-    if not hasattr(values, "to_dask_array"):
-        if is_dask(values) and not isinstance(values, da.Array):
-            raise TypeError(f"pass a Dask array or data frame, not a {type(values).__name__}")
-        return values
-    dtypes = values.dtypes if values.ndim == 2 else [values.dtype]
-    numeric = all(dtype.kind in "fiub" for dtype in dtypes)
-    return (values.astype(float) if numeric else values).to_dask_array()
+def _values(frame: Any) -> Any:
+    """A pandas frame or series as an array: of floats, unless there is text to be reported."""
+    numeric = all(dtype.kind in "fiub" for dtype in np.atleast_1d(frame.dtypes))
+    return frame.to_numpy(float, na_value=np.nan) if numeric else frame.to_numpy(object)
 
 
-def _measured(values: Input) -> Any:
-    """The same rows, with chunks of known lengths."""
-    array = _as_array(values)
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+def _pack(*frames: Any) -> list[Any]:
+    return [_values(frame) for frame in frames]
+
+
+def _frames_as_arrays(frames: list[Any]) -> list[Any]:
+    """Dask arrays with known chunks, from frames with equal numbers of partitions.
+
+    They pass through one expression. Optimised apart, columns of a merged or shuffled frame would
+    each get a shuffle of their own, and their rows would come in different orders.
+    """
+    import dask.dataframe as dd
+
+    options = {"meta": (None, object), "enforce_metadata": False, "align_dataframes": False}
+    packs = dd.map_partitions(_pack, *frames, **options).to_delayed()
+    (shapes,) = dask.compute([[pack[i].shape for pack in packs] for i in range(len(frames))])
+    return [
+        da.concatenate([da.from_delayed(p[i], s, float) for p, s in zip(packs, each, strict=True)])
+        for i, each in enumerate(shapes)
+    ]
+
+
+def _measured(*given: Input) -> list[Any]:
+    """The same rows, with each Dask collection as an array whose chunks have known lengths."""
+    frames, arrays = defaultdict(list), dict(enumerate(given))
+    for index, values in enumerate(given):
+        if _is_frame(values):
+            frames[values.npartitions].append(index)
+        elif is_dask(values) and np.isnan(values.shape).any():
+            arrays[index] = values.copy().compute_chunk_sizes()
+    for group in frames.values():
+        arrays.update(zip(group, _frames_as_arrays([given[i] for i in group]), strict=True))
+    return list(arrays.values())
 
 
 def _row_chunks(array: Any, lengths: tuple[int, ...]) -> list[Any]:
@@ -50,7 +81,7 @@ def _row_chunks(array: Any, lengths: tuple[int, ...]) -> list[Any]:
 
 def _shared(value: object) -> Any:
     """One node of the graph: it is sent once, and the scheduler can replace a worker's copy."""
-    return _delayed(value, traverse=False)
+    return dask.delayed(value, traverse=False)
 
 
 def _run_chunk(
@@ -65,7 +96,7 @@ class DaskSource(Source):
     """Any of X, y and the weights may be a Dask collection. The first that is sets the chunks."""
 
     def __init__(self, X: Input, y: Input, weights: Input, labels: Labels | None) -> None:
-        X, y, weights = map(_measured, (X, y, weights))
+        X, y, weights = _measured(X, y, weights)
         super().__init__(X, y, weights, labels)
         self.row_flops = NUMBER_FLOPS * (self.n_features + self.n_targets)
         lengths = next((a.chunks[0] for a in (X, y, weights) if is_dask(a) and a.ndim), X.shape[:1])
@@ -78,9 +109,9 @@ class DaskSource(Source):
 
     def sum(self, task: Callable[[Chunk, Run], T], run: Run) -> T:
         shared, start = _shared(task), run.for_workers()
-        results = [_delayed(_run_chunk)(shared, start, *chunk) for chunk in self._chunks]
+        results = [dask.delayed(_run_chunk)(shared, start, *chunk) for chunk in self._chunks]
         while len(results) > 1:  # a fixed tree, so that the sum does not depend on the schedule
-            pairs = map(_delayed(operator.add), results[::2], results[1::2])
+            pairs = map(dask.delayed(operator.add), results[::2], results[1::2])
             results = [*pairs, *results[len(results) // 2 * 2 :]]
         # The task holds a centres × centres matrix on purpose: scattered data dies with its worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
@@ -107,17 +138,22 @@ def _predict_chunk(
             ) from None
 
 
+def _in_fitted_order(state: State, X: Input) -> Any:
+    given = column_labels(X)
+    if state.labels is None or given is None or given == state.labels:
+        return X
+    return X.iloc[:, label_positions(state.labels, given)]
+
+
 def predict_lazily(predict: Callable[..., Output], state: State, X: Input, run: Run) -> Output:
     """`predict(state, chunk, run, first_row)` for each chunk of X, as a Dask array."""
-    n_features = state.data.X.shape[1]
-    if state.labels is not None and (given := column_labels(X)) not in (None, state.labels):
-        as_queries(X._meta, n_features, state.labels)  # says which columns are missing
-        X = X.iloc[:, [given.index(label) for label in state.labels]]
-    X = _as_array(X)
+    X = _in_fitted_order(state, X)
+    if _is_frame(X):
+        X = X.map_partitions(_values, meta=np.empty((0, *X._meta.shape[1:])))
     if X.ndim != 2:
-        return predict(state, X.compute(), run) if X.ndim < 2 else as_queries(X._meta, 0, None)
+        raise ValueError(f"a Dask X must be a 2-D table of rows, but has shape {X.shape}")
     shape = predict(state, np.empty((0, X.shape[1])), run).shape[1:]
-    return da.map_blocks(  # type: ignore[no-untyped-call]
+    return da.map_blocks(
         partial(_predict_chunk, predict=predict, start=run.for_workers()),
         X.rechunk({1: -1}),
         _shared(replace(state, training=None)),
@@ -126,3 +162,12 @@ def predict_lazily(predict: Callable[..., Output], state: State, X: Input, run: 
         new_axis=range(1, 1 + len(shape)),
         meta=np.empty((0,) * (1 + len(shape))),
     )
+
+
+def gather_predictions(
+    predict: Callable[[Input], Output], state: State, X: Input, y: Input, weights: Input
+) -> tuple[Output, Output, Output]:
+    """y, its predictions and the weights, computed together so that their rows correspond."""
+    X = _in_fitted_order(state, X) if is_dask(X) else X
+    X, y, weights = _measured(X, y, weights)
+    return tuple(dask.compute(y, predict(X), weights, traverse=False))

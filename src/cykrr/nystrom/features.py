@@ -9,15 +9,20 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack, qr, solve_triangular
 
 from .._basis import Basis, finite
 from .._run import Run
+from .._scaling import squared_norms
 from .._simd import core
 from .._state import Space
 from .._types import Array, Index, Rows
+from .._validation import dense
+from ..kernels import Linear
+from ..solvers.acceptance import EPS
 
-PIVOT_TOLERANCE = 10 * np.finfo(np.float64).eps  # of a diagonal entry; less is rounding error
+PIVOT_TOLERANCE = 10 * EPS  # of a diagonal entry; less is rounding error
+LEAST_GAP = 1e-12  # of k(x, x); less is rounding error
 INDEFINITE = -1e-3  # of a diagonal entry; a kernel computed in float32 stays above this
 SQUARES = 4  # centres × centres arrays that are alive at once
 
@@ -56,7 +61,6 @@ def _pivoted_cholesky(basis: Basis, run: Run) -> tuple[Index, Array]:
     K /= roots
     K /= roots[:, None]
     diagonal = K.diagonal().copy()
-    run.threads(basis.size**3)  # holds LAPACK to one thread
     L, order, rank, _ = lapack.dpstrf(K, PIVOT_TOLERANCE, lower=True, overwrite_a=True)
     order, dropped = order.astype(np.intp) - 1, L[rank:, :rank]
     if np.any(diagonal[order[rank:]] - np.einsum("ij,ij->i", dropped, dropped) < INDEFINITE):
@@ -71,25 +75,36 @@ def _pivoted_cholesky(basis: Basis, run: Run) -> tuple[Index, Array]:
     return order[:rank], L
 
 
+def _bordered(
+    space: Space, rows: Rows, L: Array, mean: Array, intercept: bool
+) -> tuple[Columns, Array, Array]:
+    """For an intercept, a border on L puts a 1 before φ, and subtracts `mean` from the rest."""
+    if not intercept:
+        return Columns(space, rows, False), L, np.zeros_like(mean)
+    bordered = np.pad(L, (1, 0))
+    bordered[:, 0] = np.append(1, L @ mean)
+    return Columns(space, rows[np.append(0, np.arange(len(L)))], True), bordered, mean
+
+
 @dataclass(frozen=True)
 class Features:
-    """With an intercept, φ starts with a 1, and the rest has a mean of 0 over the centres."""
+    """With an intercept, φ starts with a 1, and the rest has a mean near 0."""
 
     columns: Columns
     lower: Array  # L
+    mean: Array  # subtracted from φ
     pivots: Index  # the centres that are used
 
-    @classmethod
-    def of(cls, space: Space, centres: Rows, intercept: bool, run: Run) -> Self:
-        count = centres.shape[0]
+    @staticmethod
+    def of(space: Space, centres: Rows, intercept: bool, run: Run) -> "Features":
+        count, width = centres.shape
         run.require(8 * SQUARES * count**2, f"n_centers={count:,}", "use fewer centres")
+        run.threads(count**3)  # holds LAPACK to one thread
         centres = space.encode(centres)
+        if isinstance(space.kernel, Linear) and width <= count and dense(centres).any():
+            return LinearFeatures.spanning(space, dense(centres), intercept)
         pivots, L = _pivoted_cholesky(space.kernel._basis(centres), run)
-        if not intercept:
-            return cls(Columns(space, centres[pivots], False), L, pivots)
-        bordered = np.pad(L, (1, 0))
-        bordered[:, 0] = np.append(1, L @ L.mean(axis=0))
-        return cls(Columns(space, centres[np.append(pivots[0], pivots)], True), bordered, pivots)
+        return Features(*_bordered(space, centres[pivots], L, L.mean(axis=0), intercept), pivots)
 
     @property
     def size(self) -> int:
@@ -108,12 +123,13 @@ class Features:
         """φ(x), for each encoded row."""
         return self.whiten(self.columns.of(X, run), run)
 
-    def uncentred(self, features: Array) -> Array:
-        """The same rows' features in a model without an intercept."""
-        if not self.columns.intercept:
-            return features
-        centred: Array = features[:, 1:] + self.lower[1:, 1:].mean(axis=0)
-        return centred
+    def _uncentred(self, features: Array) -> Array:
+        return features[:, self.columns.intercept :] + self.mean
+
+    def gap(self, X: Rows, features: Array) -> Array:
+        """k(x, x) - |φ(x)|², which the centres cannot span, for encoded rows and their features."""
+        prior = self.columns.basis.diagonal(X)
+        return np.maximum(prior - squared_norms(self._uncentred(features)), LEAST_GAP * prior)
 
     def row_cost(self) -> tuple[float, float]:
         """Flops and temporary bytes, to make one row's features and add up their products."""
@@ -131,3 +147,31 @@ class Features:
         intercept = dual[:first].sum(axis=0)
         dual[:first] = 0
         return dual, intercept
+
+    def at_pivots(self, dual: Array) -> Array:
+        """The coefficients of the pivots, from those of `columns.basis`."""
+        return dual[self.columns.intercept :]
+
+
+@dataclass(frozen=True)
+class LinearFeatures(Features):
+    """φ(x) = Qᵀ x, where Q R holds the centres. Their K would lose small features beside large."""
+
+    upper: Array  # R
+
+    @classmethod
+    def spanning(cls, space: Space, centres: Array, intercept: bool) -> Self:
+        Q, R, order = qr(centres.T, mode="economic", pivoting=True)
+        rank = int(np.count_nonzero(np.abs(R.diagonal()) > len(centres) * EPS * abs(R[0, 0])))
+        axes, upper = np.array(Q.T[:rank], float, order="C"), np.asarray(R[:rank], float)
+        bordered = _bordered(space, axes, np.eye(rank), upper.mean(axis=1), intercept)
+        return cls(*bordered, order[:rank].astype(np.intp), upper[:, :rank])
+
+    def gap(self, X: Rows, features: Array) -> Array:
+        axes = dense(self.columns.centres)[self.columns.intercept :]
+        if len(axes) == X.shape[1]:
+            return np.zeros(X.shape[0])
+        return squared_norms(dense(X) - self._uncentred(features) @ axes)
+
+    def at_pivots(self, dual: Array) -> Array:
+        return np.asarray(solve_triangular(self.upper, super().at_pivots(dual)), np.float64)

@@ -53,11 +53,12 @@ def fit(
     theta, report = _solve(source, survey, features, alphas, solver, run)
     solved, shift = features.split(theta)
     dual, used = np.zeros_like(centres.y), np.zeros(len(centres.y))
-    dual[features.pivots], used[features.pivots] = solved[intercept:], 1
+    dual[features.pivots], used[features.pivots] = features.at_pivots(solved), 1
+    is_linear = isinstance(space.kernel, Linear)
     found = Coefficients(
         dual,
         survey.y.mean * intercept + shift,
-        np.asarray(space.encode(centres.X).T @ dual) if isinstance(space.kernel, Linear) else None,
+        np.asarray(features.columns.centres.T @ solved) if is_linear else None,
         replace(report, rank=len(features.pivots)),
     )
     training = Training(survey.size, source.copy(KEPT_NUMBERS))

@@ -8,14 +8,11 @@ from .._matmul import matmul
 from .._posterior import HeldOut, Posterior, held_out_by_leverage
 from .._prediction import predict
 from .._run import Run
-from .._scaling import squared_norms
 from .._state import State
 from .._types import Array, Index, Rows
 from .equations import Equations
 from .features import Features
 from .source import read_source
-
-LEAST_GAP = 1e-12  # of k(x, x); less is rounding error
 
 
 class NystromPosterior(Posterior):
@@ -39,8 +36,9 @@ class NystromPosterior(Posterior):
 
         parts = run.batches(self._X.shape[0], *features.row_cost(), "leave-one-out")
         self._spread, self._gap = np.hstack([self._parts(self._X[part], run) for part in parts])
+        alpha = max(alpha, 1e-300)  # with no gap either, all is noise
         self._unit = alpha + float(np.mean(self._weights * self._gap))
-        self.noise = float(np.median(1 / self._weights)) * alpha / self._unit
+        self.noise = float(np.median(1 / self._weights)) * (alpha / self._unit)
 
         fitted = predict(state, data.X[data.active], run).reshape(data.n_active, -1)[:, targets]
         self._residuals = data.y[data.active][:, targets] - fitted
@@ -51,9 +49,8 @@ class NystromPosterior(Posterior):
 
     def _parts(self, X: Rows, run: Run) -> Array:
         """φᵀ H⁻¹ φ, and the gap."""
-        features, block = self._features, self._features(X, run)
-        prior = features.columns.basis.diagonal(X)
-        gap = np.maximum(prior - squared_norms(features.uncentred(block)), LEAST_GAP * prior)
+        block = self._features(X, run)
+        gap = self._features.gap(X, block)
         return np.array([self.factor.quadratic(block.T, run), gap])
 
     def variance(self, X: Rows, run: Run) -> Array:
