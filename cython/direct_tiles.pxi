@@ -44,17 +44,21 @@ cdef inline void add_terms(
     cdef const double* y = entry(X, X.rows - 1, 0)
     cdef double* upper_out = entry(out, 0, 0)
     cdef double* lower_out = entry(out, X.rows - 1, 0)
-    cdef double w, z
+    cdef double w = 1 if weight == NULL else weight[start]
     cdef Py_ssize_t j, lane
+    # Starting from the first term, not from zeros, lets the sums stay in registers throughout.
     for lane in range(STRIP):
-        upper[lane] = upper_out[lane] if start else 0
-        lower[lane] = lower_out[lane] if start else 0
-    for j in range(start, stop):
+        upper[lane] = w * term_value(term, strip[start * STRIP + lane], x[start])
+        lower[lane] = w * term_value(term, strip[start * STRIP + lane], y[start])
+    for j in range(start + 1, stop):
         w = 1 if weight == NULL else weight[j]
         for lane in range(STRIP):
-            z = strip[j * STRIP + lane]
-            upper[lane] += w * term_value(term, x[j], z)
-            lower[lane] += w * term_value(term, y[j], z)
+            upper[lane] += w * term_value(term, strip[j * STRIP + lane], x[j])
+            lower[lane] += w * term_value(term, strip[j * STRIP + lane], y[j])
+    if start:
+        for lane in range(STRIP):
+            upper[lane] += upper_out[lane]
+            lower[lane] += lower_out[lane]
     for lane in range(STRIP):
         upper_out[lane] = upper[lane]
     for lane in range(STRIP):

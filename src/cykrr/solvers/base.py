@@ -63,9 +63,9 @@ class Singular(Unsolved):
 def singular(finding: str) -> LinAlgError:
     """The error that a user sees for a singular system."""
     return LinAlgError(
-        f"{finding}. The likely causes are duplicate rows or an alpha that is too small, and "
-        "unscaled features under a polynomial kernel. Raise alpha, remove duplicate rows, or "
-        "pass standardize=True."
+        f"{finding}. The likely causes are duplicate rows, an alpha that is too small, and "
+        "unscaled or collinear features under a polynomial or linear kernel. Raise alpha, remove "
+        "duplicates, or pass standardize=True."
     )
 
 

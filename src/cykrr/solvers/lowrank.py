@@ -79,7 +79,9 @@ class LowRank:
         basis, threads = self.system.gram.basis, run.threads()
         F, new = self._F[: self.rank], self._F[self.rank : self.rank + len(pivots)]
         basis.write(basis.rows[pivots], new, run)
-        core.matmul(-1, self._known.take(chosen, 1).T, F, 1, new, threads)
+        known = self._known.take(chosen, 1).T
+        for part in run.batches(self.system.size, 2 * known.size, 0, "low-rank factor"):
+            core.matmul(-1, known, F[:, part], 1, new[:, part], threads)
         core.solve_lower(L.astype(self.dtype), new, threads)
         self.residual = np.maximum(self.residual - np.einsum("ij,ij->j", new, new), 0)
         self.residual[pivots] = 0
@@ -97,7 +99,9 @@ class LowRank:
         panels, weights = empty_triangle(self.rank, self.dtype), inverse.T.astype(F.dtype)
         for index in run.track(range(len(panels)), "preconditioner"):
             part, panel = panel_columns(self.rank)[index], panels[index]
-            core.matmul(1, F[part.start :], (F[part] * weights).T, 0, panel, threads)
+            for some in run.batches(F.shape[1], 2 * panel.size, 0, "preconditioner"):
+                weighted = (F[part, some] * weights[:, some]).T
+                core.matmul(1, F[part.start :, some], weighted, some.start > 0, panel, threads)
             panel[np.diag_indices(panel.shape[1])] += 1
         inner = Cholesky(panels, run)
 

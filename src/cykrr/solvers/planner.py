@@ -36,7 +36,7 @@ MIXED_PASSES = 6  # over the kernel matrix, in a typical mixed_cg fit
 SAFE_CONDITION = 1e6  # mixed_cg takes at most six iterations
 PROBE_SHARE = 0.05  # of the best other cost, risked on a first look at a low-rank factor
 
-_WAYS_OUT = "use solver='auto', which can do without the matrix, or approximate with n_centers=..."
+_WAYS_OUT = "use solver='auto', which can do without the matrix, or approximate with n_centers"
 
 Attempt = tuple[str, Callable[[], Solution]]
 
@@ -134,7 +134,7 @@ def _solve_auto(system: System, targets: Targets, run: Run) -> Solution:
     raise MemoryError(
         f"no exact solver reached the answer for {system.size:,} rows within "
         f"{format_size(run.budget)} ({'; '.join([*abandoned, *needs])}). Raise max_memory, raise "
-        "alpha, or approximate with n_centers=..."
+        "alpha, or approximate with n_centers."
     )
 
 
@@ -155,7 +155,7 @@ def solve(system: System, targets: Targets, solver: str, run: Run) -> Solution:
         raise LinAlgError(
             f"solver={solver!r} cannot solve this system: {error}. The likely causes are duplicate "
             "rows, an alpha that is too small, an indefinite kernel and too little memory. Use "
-            "solver='auto', raise alpha or max_memory, or approximate with n_centers=..."
+            "solver='auto', raise alpha or max_memory, or approximate with n_centers."
         ) from None
 
 

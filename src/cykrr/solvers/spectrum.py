@@ -32,7 +32,8 @@ class Spectrum:
         """S K S among the neighbours of one row, nearest first. Small eigenvalues are local."""
         index = np.argsort(-self._densest_row)[:PATCH_ROWS]
         scale = self._system.scale[index]
-        return self._system.gram.basis.among(index, self._run) * scale * scale[:, None]
+        patch: Array = self._system.gram.basis.among(index, self._run) * scale * scale[:, None]
+        return patch
 
     def _pivots(self, rows: int) -> Array:
         L, _, rank, _ = lapack.dpstrf(self._patch[:rows, :rows].T, PATCH_TOLERANCE, lower=True)
