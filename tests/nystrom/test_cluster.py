@@ -73,6 +73,22 @@ def test_a_killed_worker_changes_nothing(client, tmp_path):
     assert_same(interrupted, model(kernel=kernel).fit(X, y))
 
 
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_many_centres_draw_no_warning(client):
+    rows, targets = make_rows(1300)
+    fitted = model(kernel="laplacian", n_centers=1200).fit(da.from_array(rows, 700), targets)
+    assert fitted.score(rows, targets) > 0.9
+
+
+def test_a_fit_needs_no_cluster(python):
+    result = python("""
+        import dask.array as da, cykrr
+        X = da.arange(100.0, chunks=30)
+        print(cykrr.KRRModel(n_centers=5).fit(X[:, None], X).X_fit_.shape)
+    """)
+    assert result.stdout.strip() == "(5, 1)", result.stderr
+
+
 def test_a_task_keeps_to_one_thread():
     def kernel(A, B):
         from threadpoolctl import threadpool_info

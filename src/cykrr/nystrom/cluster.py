@@ -1,6 +1,7 @@
 """Dask collections: each chunk is a task, and only the tasks' small results are gathered."""
 
 import operator
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -114,7 +115,8 @@ class DaskSource(Source):
             pairs = map(dask.delayed(operator.add), results[::2], results[1::2])
             results = [*pairs, *results[len(results) // 2 * 2 :]]
         # The task holds a centres × centres matrix on purpose: scattered data dies with its worker.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
             total: T = results[0].compute()
         return total
 
