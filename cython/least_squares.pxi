@@ -1,5 +1,5 @@
-# Drivers for least squares with a tall K(X, Z). Each makes a tile once, and stores no more than a
-# stripe: one row of tiles.
+# Drivers for least squares with a tall matrix. Those for K(X, Z) make each tile once, and store no
+# more than a stripe: one row of tiles.
 
 
 cdef void residual_stripe(
@@ -86,3 +86,13 @@ def add_sparse_product(Compressed S, Tiles tiles, double[:, ::1] out, int thread
             at = locate(grid, index, memory.part(threadid()))
             at.tile = tiles.read(at.row, at.col, at.tile)
             scatter_tile(at, S, result)
+
+
+def add_gram(const double[:, :] X, double[:, :] G, int threads):
+    """G += Xᵀ X, on the lower triangle. Threads share the rows of X, and each has a copy of G."""
+    cdef Matrix x = as_matrix[double](X)
+    cdef Scratch sums = Scratch(threads, x.cols * x.cols)
+    cdef Py_ssize_t part, rows = ceil_div(x.rows, threads)
+    for part in prange(threads, nogil=True, num_threads=threads, schedule="static"):
+        syrk(1, transposed(rows_of(x, part * rows, rows)), zeros(sums.part(part), x.cols, x.cols))
+    add_parts(sums, threads, as_matrix[double](G))

@@ -19,7 +19,10 @@ def matmul(A: Rows, B: Array, run: Run) -> Array:
 
 
 def add_outer_products(X: Array, G: Array, run: Run) -> None:
-    """G += Xᵀ X, on the lower triangle of a Fortran-ordered G and a little above it."""
+    """G += Xᵀ X, on the lower triangle of a Fortran-ordered G and perhaps above it."""
     threads = run.threads(X.size * len(G))
+    if len(X) >= 1.5 * threads * len(G):  # then a copy of G for each thread costs little
+        core.add_gram(X, G, threads)
+        return
     for part in panel_columns(len(G)):
         core.matmul(1, X.T[part.start :], X[:, part], 1, G[part.start :, part], threads)

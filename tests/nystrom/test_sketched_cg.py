@@ -7,6 +7,8 @@ from nystrom.reference import make_rows
 
 from cykrr import RBF, KRRModel, Laplacian, Matern
 from cykrr._basis import compressed
+from cykrr._matmul import add_outer_products
+from cykrr._run import Run
 from cykrr._simd import core
 from cykrr.nystrom import sketched_cg
 
@@ -89,7 +91,6 @@ def test_many_rows_and_centres_iterate_to_the_same_bits_twice():
     assert_array_equal(first.dual_coef_, second.dual_coef_)
 
 
-@pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize(
     "shape", [(1, 1, 1, 1), (17, 65, 3, 2), (401, 257, 2, 5), (300, 70, 130, 1)]
 )
@@ -108,3 +109,12 @@ def test_the_compiled_products(shape, threads):
     S, out = scipy.sparse.random_array((9, n), density=0.3, random_state=0).tocsc(), np.ones((9, m))
     core.add_sparse_product(compressed(S), tiles, out, threads)
     assert_allclose(out, 1 + S @ K, 1e-12)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 1), (40, 30), (1001, 70), (300, 200)])
+@pytest.mark.parametrize("order", "CF")
+def test_outer_products(shape, order, threads):
+    rows, G = np.random.default_rng(0).random(shape).copy(order), np.ones(2 * shape[1:], order="F")
+    with Run() as run:
+        add_outer_products(rows, G, run)
+    assert_allclose(np.tril(G), np.tril(1 + rows.T @ rows), 1e-12)
