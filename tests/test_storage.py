@@ -1,0 +1,224 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+import cykrr
+from cykrr import KRRModel
+
+FILES = Path(__file__).parent / "files"
+
+X = np.array([[0, 1, 2], [1, 0, 0], [2, 3, 0], [0, 0, 1], [4, 1, 1], [1, 2, 5.0]])
+Y = np.array([[1, 10], [3, 20], [2, 40], [5, 30], [4, 60], [0, 50.0]])
+WEIGHTS = np.array([1, 2, 1, 0, 3, 1.0])
+QUERIES = np.array([[1, 1, 1], [0, 2, 0.5]])
+
+
+def fit_exact():
+    kernel = cykrr.Matern(2.5, gamma=(0.5, 1, 2))
+    model = KRRModel(kernel, [0.1, 1.0], fit_intercept=True, standardize=True)
+    return model.fit(pd.DataFrame(X, columns=list("abc")), Y, WEIGHTS)
+
+
+def fit_sparse():
+    return KRRModel("linear", 0.5).fit(scipy.sparse.csr_array(X), Y[:, 0])
+
+
+def fit_nystrom():
+    return KRRModel(gamma=0.2, alpha=0.1, n_centers=3, fit_intercept=True).fit(X, Y[:, 0], WEIGHTS)
+
+
+# The three fits above, as format version 1 holds them. These files must never be written again.
+@pytest.mark.parametrize(
+    ("name", "predictions", "deviations"),
+    [
+        (
+            "exact",
+            [[2.7909820357, 39.9303542595], [2.2362686774, 38.5126960423]],
+            [1.1953859857, 20.5964294093],
+        ),
+        ("sparse", [0.9830044349, -0.4651308153], 2.3470361354),
+        ("nystrom", [2.365149222, 2.1471897579], 0.9322585449),
+    ],
+)
+def test_version_1_files_still_load(name, predictions, deviations):
+    model = cykrr.load(FILES / f"{name}-v1.krr")
+    assert_allclose(model.predict(QUERIES), predictions, 1e-9)
+    assert_allclose(model.predict_std(QUERIES[0]), deviations, 1e-9)
+
+
+def assert_same_model(copy, model, queries):
+    assert_array_equal(copy.predict(queries), model.predict(queries))
+    assert_array_equal(copy.dual_coef_, model.dual_coef_)
+    assert_allclose(copy.loo_predict(), model.loo_predict(), 1e-10)
+    assert (copy.kernel_, copy.fit_report_) == (model.kernel_, model.fit_report_)
+    assert copy.get_params() == model.get_params()
+    assert type(copy.X_fit_) is type(model.X_fit_)
+
+
+def reloaded(model, folder):
+    model.save(folder / "model")
+    return cykrr.load(folder / "model")
+
+
+@pytest.mark.parametrize("fit", [fit_exact, fit_sparse, fit_nystrom])
+def test_a_model_survives_saving_and_pickling(fit, tmp_path):
+    model = fit()
+    assert_same_model(reloaded(model, tmp_path), model, QUERIES)
+    assert_same_model(pickle.loads(pickle.dumps(model)), model, QUERIES)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize(
+    ("kernel", "n_centers"),
+    [
+        *((name, m) for name in ("rbf", "laplacian", "matern", "poly") for m in (None, 4)),
+        *((name, m) for name in ("linear", "cosine", "chi2") for m in (None, 2, 4)),
+        ("sigmoid", None),
+        ("additive_chi2", None),
+    ],
+)
+def test_every_kernel(kernel, n_centers, form, tmp_path):
+    model = KRRModel(kernel, n_centers=n_centers).fit(form(X), Y, WEIGHTS)
+    assert_same_model(reloaded(model, tmp_path), model, QUERIES)
+
+
+def test_a_precomputed_kernel(tmp_path):
+    model = KRRModel("precomputed").fit(X @ X.T, Y, WEIGHTS)
+    assert_same_model(reloaded(model, tmp_path), model, QUERIES @ X.T)
+
+
+def test_column_names_are_kept(tmp_path):
+    model = reloaded(fit_exact(), tmp_path)
+    reordered = pd.DataFrame(QUERIES[:, ::-1], columns=list("cba"))
+    assert_array_equal(model.predict(reordered), model.predict(QUERIES))
+
+
+def test_numpy_parameters_and_later_changes(tmp_path):
+    model = KRRModel(alpha=np.array([1, 2]), gamma=np.float32(0.5), n_centers=np.int64(4))
+    model.fit(X, Y).set_params(gamma=7.0, n_centers=None)
+    assert_array_equal(reloaded(model, tmp_path).predict(QUERIES), model.predict(QUERIES))
+
+
+def rewrite(path, header=(), **changes):
+    with np.load(path) as file:
+        arrays = dict(file) | changes
+    text = json.dumps(json.loads(arrays["header"].tobytes()) | dict(header))
+    arrays["header"] = np.frombuffer(text.encode(), np.uint8)
+    with open(path, "wb") as file:
+        np.savez(file, **{name: array for name, array in arrays.items() if array is not None})
+
+
+@pytest.fixture
+def path(tmp_path):
+    fit_nystrom().save(tmp_path / "model.krr")
+    return tmp_path / "model.krr"
+
+
+def test_a_file_from_a_big_endian_machine(path):
+    with np.load(path) as file:
+        rewrite(path, **{name: file[name].astype(">f8") for name in file if name != "header"})
+    assert_array_equal(cykrr.load(path).predict(QUERIES), fit_nystrom().predict(QUERIES))
+
+
+def test_truncated_files(path):
+    whole = path.read_bytes()
+    for size in [*range(0, len(whole), 97), len(whole) - 1]:
+        path.write_bytes(whole[:size])
+        with pytest.raises(ValueError, match=r"model\.krr is not a cykrr model file, or is trunc"):
+            cykrr.load(path)
+
+
+def test_a_changed_number_is_noticed(path):
+    coefficient = fit_nystrom().dual_coef_[:1]
+    path.write_bytes(path.read_bytes().replace(coefficient.tobytes(), (2 * coefficient).tobytes()))
+    with pytest.raises(ValueError, match="damaged"):
+        cykrr.load(path)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda file: file.write(b"a,b\n1,2\n"),
+        lambda file: pickle.dump(fit_nystrom(), file),
+        lambda file: np.save(file, X),
+        lambda file: np.savez(file, X=X),
+    ],
+)
+def test_foreign_files(write, path):
+    with open(path, "wb") as file:
+        write(file)
+    with pytest.raises(ValueError, match="not a cykrr model file"):
+        cykrr.load(path)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"header": {"format": "other"}},
+        {"header": {"kernel": {"name": "rbf", "gamma": [1, 2]}}},
+        {"dual": None},
+        {"dual": np.zeros((2, 1))},
+        {"dual": np.full((3, 1), np.nan)},
+        {"dual": np.zeros((3, 1), object)},
+        {"training.X": X[:, :2]},
+    ],
+)
+def test_inconsistent_files(changes, path):
+    rewrite(path, **changes)
+    with pytest.raises(ValueError, match="damaged"):
+        cykrr.load(path)
+
+
+def test_a_newer_file(path):
+    rewrite(path, {"version": 2, "params": None})
+    with pytest.raises(ValueError, match=r"version 2, from a newer cykrr.*Upgrade"):
+        cykrr.load(path)
+
+
+def test_missing_files_and_folders_are_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent"):
+        cykrr.load(tmp_path / "absent")
+    with pytest.raises(FileNotFoundError, match=r"absent.{1,2}model"):
+        fit_sparse().save(tmp_path / "absent" / "model")
+
+
+@pytest.mark.parametrize("failure", [OSError("the disk is full"), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_old_file_whole(failure, path, monkeypatch):
+    def fail(file, **_):
+        file.write(b"half")
+        raise failure
+
+    before = path.read_bytes()
+    monkeypatch.setattr(np, "savez", fail)
+    with pytest.raises(type(failure)):
+        fit_sparse().save(path)
+    with pytest.raises(cykrr.NotFittedError):
+        KRRModel().save(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("n_centers", [None, 300])
+def test_no_factor_is_stored(n_centers, tmp_path):
+    rows = np.random.default_rng(0).random((2000, 3))
+    model = KRRModel(n_centers=n_centers).fit(rows, rows[:, 0])
+    model.predict_std(QUERIES)
+    model.save(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size < 100_000
+    assert len(pickle.dumps(model)) < 100_000
+
+
+def test_a_large_nystrom_model_holds_only_its_centres(tmp_path):
+    rows = np.random.default_rng(0).random((300_000, 3))
+    model = KRRModel(n_centers=20).fit(rows, rows[:, 0])
+    copy = reloaded(model, tmp_path)
+    assert (tmp_path / "model").stat().st_size < 5000
+    assert_array_equal(copy.predict(QUERIES), model.predict(QUERIES))
+    with pytest.raises(ValueError, match="need the training rows"):
+        copy.loo_predict()
