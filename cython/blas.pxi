@@ -78,6 +78,12 @@ cdef bint potrf(Matrix A) noexcept nogil:
     return info == 0
 
 
+cdef void geqrt(Matrix A, Matrix T) noexcept nogil:
+    """A = (I - V T Vᵀ) R, for a tall float64 A. R and V, without its unit diagonal, overwrite A."""
+    cdef int m = A.rows, n = A.cols, lda = leading(A), ldt = leading(T), info
+    lapack.dgeqrt3(&m, &n, <double*>A.data, &lda, <double*>T.data, &ldt, &info)
+
+
 cdef inline Py_ssize_t largest_index(double* x, int n) noexcept nogil:
     cdef int step = 1
     return max(blas.idamax(&n, x, &step) - 1, 0)

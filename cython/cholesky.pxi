@@ -75,12 +75,14 @@ cdef class Panels:
                 shared_gemm(-1, below(panel, panel.cols), top, 1, below(right, panel.cols), threads)
 
     def backward(self, real[:, :] B, int threads):
-        """B = L⁻ᵀ B."""
+        """B = L⁻ᵀ B. A shorter B, from some panel's first row down, gets those rows of it."""
         cdef Matrix whole = as_matrix[real](B), panel, right, top
         cdef Py_ssize_t index
         with nogil:
             for index in range(self.count - 1, -1, -1):
                 panel = self.panels[index]
+                if panel.rows > whole.rows:
+                    break
                 right = below(whole, whole.rows - panel.rows)
                 top = rows_of(right, 0, panel.cols)
                 shared_gemm(

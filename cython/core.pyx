@@ -27,3 +27,8 @@ include "sparse_tiles.pxi"
 include "products.pxi"
 include "least_squares.pxi"
 include "small.pxi"
+
+# Tuning
+include "band.pxi"
+include "shifts.pxi"
+include "objectives.pxi"

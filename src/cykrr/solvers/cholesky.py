@@ -20,7 +20,7 @@ class Cholesky(Factor):
 
     def __init__(self, panels: list[Reals], run: Run) -> None:
         self.size, width = panels[0].shape
-        self._panels = core.Panels(panels)
+        self._panels, self._arrays = core.Panels(panels), panels
         threads = run.threads(2 * self.size**3)  # small factorisations run far below GEMM's rate
         steps = run.track(elimination_steps(self.size, width, 2 * width**2, run), "Cholesky")
         if not self._panels.factor_first(threads) or not all(
@@ -48,6 +48,15 @@ class Cholesky(Factor):
         self._panels.forward(B, self._threads(B, run))
         values: Array = np.einsum("ij,ij->j", B, B)
         return values
+
+    def inverse_panel(self, columns: slice, run: Run) -> Array:
+        """One panel of A⁻¹, from its diagonal block down."""
+        panel = np.eye(self.size - columns.start, columns.stop - columns.start, order="F")
+        self.solve_in_place(panel, run)
+        return panel
+
+    def log_determinant(self) -> float:
+        return 2 * float(np.log(np.concatenate([each.diagonal() for each in self._arrays])).sum())
 
     def inverse_diagonal(self, run: Run) -> Array:
         """n³/3 flops, because L⁻¹ of a unit vector is zero above its 1."""

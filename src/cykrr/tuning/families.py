@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from .. import _refusals, nystrom
 from .._basis import compiled_basis, finite
 from .._fitting import make_space
-from .._run import Run
 from .._simd import core
 from .._state import Space
 from .._types import Array, Index, Input
-from .._validation import Data, as_floats, as_table
-from ..kernels import Kernel, Matern, as_kernel
+from .._validation import as_floats, as_table, dense
+from ..kernels import DistanceKernel, Kernel, Matern, Precomputed, as_kernel
+from .trial import Trial
 
 SAMPLE_ROWS = 100  # their 4,950 pairs give a median within a few percent
 
@@ -29,10 +30,10 @@ def read_grid(values: Input, name: str) -> Array | None:
     return grid
 
 
-def _sample(data: Data) -> Index:
-    """Positions among the active rows, in no step with any period of theirs."""
-    n = data.n_active
-    return np.sort(np.random.default_rng(0).choice(n, min(n, SAMPLE_ROWS), replace=False))
+def _sample(trial: Trial) -> Index:
+    """A few active rows, in no step with any period of theirs."""
+    rows = np.arange(len(trial.data.y))[trial.data.active]
+    return np.random.default_rng(0).choice(rows, min(len(rows), SAMPLE_ROWS), replace=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,21 +48,24 @@ class Family:
         kernel = replace(self.space.kernel, gamma=gamma)  # type: ignore[call-arg]
         return Space(kernel, self.space.scaling)
 
-    def natural_gamma(self, data: Data, run: Run) -> float:
+    def natural_gamma(self, trial: Trial) -> float:
         """The gamma that scales the median distance or dot product of two rows to 1."""
-        rows = self.space.encode(data.X[np.arange(len(data.y))[data.active][_sample(data)]])
+        rows = self.space.encode(trial.rows(_sample(trial)))
         plain = core.Formula(self.space.kernel._formula().term, core.Profile.POWER, 1, None)
-        sums = np.abs(finite(compiled_basis(plain, rows).square(run)))
+        sums = np.abs(finite(compiled_basis(plain, rows).square(trial.run)))
         median = float(np.median(sums[sums > 0])) if sums.any() else 1.0
         return float(median ** (-0.5 if isinstance(self.space.kernel, Matern) else -1))
 
 
-def natural_alpha(space: Space, data: Data, run: Run) -> float:
+def natural_alpha(space: Space, trial: Trial) -> float:
     """The alpha whose ridge is as large as a typical kernel value."""
-    weight = 1.0 if data.weights is None else float(np.median(data.weights[data.active]))
-    if space.kernel.name in ("rbf", "laplacian", "matern", "chi2", "cosine", "sigmoid"):
+    weight, kernel = float(np.median(trial.trained[1])), space.kernel
+    if isinstance(kernel, DistanceKernel):
         return weight
-    K = np.abs(space.basis(data).among(_sample(data), run))
+    index = _sample(trial)
+    rows = space.encode(trial.rows(index))
+    is_stored = isinstance(kernel, Precomputed)
+    K = np.abs(dense(rows[:, index]) if is_stored else kernel._basis(rows).square(trial.run))
     size = float(max(K.diagonal().mean(), K.mean()))
     return weight * (size if 0 < size < np.inf else 1)
 
@@ -73,14 +77,29 @@ def _is_open(given: object, kernel: Kernel, has_grid: bool) -> bool:
     return isinstance(given, str) or gamma is None or (has_grid and gamma == default)
 
 
-def read_families(
-    kernels: Any, has_grid: bool, data: Data, standardize: bool, run: Run
-) -> list[Family]:
-    families = []
-    for given in kernels if isinstance(kernels, list | tuple) else [kernels]:
-        kernel = as_kernel(given)
-        space = make_space(kernel, data, standardize, run)
-        families.append(Family(given, space, _is_open(given, kernel, has_grid)))
+def _spaces(kernels: list[Kernel], trial: Trial) -> list[Space]:
+    data, standardize, run = trial.data, trial.options.standardize, trial.run
+    if not trial.is_approximate:
+        spaces = [make_space(kernel, data, standardize, run) for kernel in kernels]
+        for space in spaces:
+            space.encode(data.X)  # rows that a kernel refuses are an error, not a bad score
+        return spaces
+    survey = nystrom.Survey.of(nystrom.read_source(data.X, data.y, data.weights), standardize, run)
+    return [
+        Space(kernel._resolved(data.X.shape[1]), survey.scaling(kernel) if standardize else None)
+        for kernel in kernels
+    ]
+
+
+def read_families(kernels: Any, has_grid: bool, n_centers: int | None, trial: Trial) -> list[Family]:
+    entries = list(kernels) if isinstance(kernels, list | tuple) else [kernels]
+    parsed = [as_kernel(given) for given in entries]
+    for kernel in parsed if n_centers else ():
+        _refusals.check("n_centers", kernel)
+    families = [
+        Family(given, space, _is_open(given, kernel, has_grid))
+        for given, kernel, space in zip(entries, parsed, _spaces(parsed, trial), strict=True)
+    ]
     names = {family.space.kernel.name for family in families}
     if not names:
         raise ValueError("kernel is an empty list. Name at least one, such as 'rbf'.")

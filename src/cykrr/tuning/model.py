@@ -7,22 +7,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._fitting import Options, read_problem
+from .._fitting import Options
 from .._regressor import Regressor
 from .._run import Run
 from .._state import State
 from .._types import Array, Input, Output
 from ..model import KRRModel
 from ..solvers import costs
-from . import results
-from .families import read_families, read_grid
+from . import per_feature, results
+from .families import Family, read_families, read_grid
 from .folds import Folds, read_plan
-from .residuals import Trial
 from .results import Results
 from .scores import Profile, Scoring
 from .search import Search
+from .trial import Trial, read_rows
 
 SAMPLE_ROWS, SAMPLE_SHARE = 20_000, 0.1  # the most to hold out where leave-one-out is out of reach
+MOST_FEATURE_BYTES = 256e6  # of rows × centres, for leave-one-out under Nyström
 
 
 class KRRModelCV(Regressor):
@@ -113,15 +114,18 @@ class KRRModelCV(Regressor):
             options.check()
             scoring = self._scoring()
             search = Search(read_grid(self.gammas, "gammas"), read_grid(self.alphas, "alphas"))
-            problem = read_problem(X, y, sample_weight)
+            problem, options = read_rows(X, y, sample_weight, options)
             trial = Trial(problem, read_plan(self.cv, groups, validation, problem), options, run)
-            families = read_families(
-                self.kernel, search.gammas is not None, problem.data, options.standardize, run
-            )
-            if self.cv is None and search.is_automatic(families):
-                trial = _within_reach(trial)
+            families = read_families(self.kernel, search.gammas is not None, self.n_centers, trial)
+            if self.per_feature:
+                per_feature.check(families)
+            if self.cv is None and (search.is_automatic(families) or trial.is_approximate):
+                trial = _within_reach(trial, families)
 
             boards = search.run(trial, scoring, families)
+            if self.per_feature:
+                per_feature.add_candidate(boards, search)
+                boards[-1].release()
             board, best = boards[-1], results.winner(boards[-1])
             edges.extend(_edges(search, best))
             state, table = results.refit(board), results.table(board.profiles)
@@ -187,10 +191,15 @@ class KRRModelCV(Regressor):
         return self._found.table
 
 
-def _within_reach(trial: Trial) -> Trial:
+def _within_reach(trial: Trial, families: list[Family]) -> Trial:
     """Hold out one random sample, if the factor that leave-one-out needs would not fit."""
     n, run = trial.data.n_active, trial.run
-    if not isinstance(trial.plan, Folds) or run.fits(costs.memory("cholesky", n, 0)):
+    rank = max(trial.rank(family.space) for family in families)
+    if trial.is_approximate:
+        fits = 8 * n * rank <= MOST_FEATURE_BYTES and run.fits(16 * n * rank)
+    else:
+        fits = run.fits(costs.memory("cholesky", rank, 0))
+    if fits or not isinstance(trial.plan, Folds):
         return trial
     size = min(SAMPLE_ROWS, int(SAMPLE_SHARE * n))
     return replace(trial, plan=trial.plan.among(trial.data.weights).merged_sample(size, run.rng()))
@@ -199,6 +208,8 @@ def _within_reach(trial: Trial) -> Trial:
 def _edges(search: Search, best: Profile) -> list[str]:
     """A warning for each of the caller's grids that may stop short of the best value."""
     gamma = vars(best.space.kernel)["gamma"] if best.family.is_open else None
+    if isinstance(gamma, tuple):  # the scales of the features are on no grid
+        gamma = None
     messages = []
     for name, grid, chosen in (
         ("gamma", search.gammas, [gamma]),

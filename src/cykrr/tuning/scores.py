@@ -1,14 +1,16 @@
 """Turns residuals into scores, and keeps the best candidate. The first wins a tie."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from .._simd import core
 from .._state import Space, State
 from .._types import Array
 from .families import Family
-from .residuals import Path, Trial
+from .residuals import Path
+from .trial import Trial
 
 COLUMNS = ("rmse", "mae", "accuracy", "train_rmse", "train_accuracy")
 
@@ -28,24 +30,17 @@ class Scoring(NamedTuple):
         return np.asarray(np.hypot.reduce(errors, axis=-1) / count**0.5)
 
 
-def _measure(residuals: Array, y: Array, weights: Array, pct_close: float) -> Array:
-    """(3, alphas, targets): the weighted RMSE, MAE and accuracy."""
-    size, share = np.abs(residuals), weights / weights.sum()
-    close = (size < np.abs(y * pct_close)) @ share
-    return np.array([np.sqrt(size**2 @ share), size @ share, close])
-
-
 @dataclass(eq=False)
 class Profile:
     """One kernel's scores across alphas, and its best alpha for each target."""
 
     family: Family
     space: Space
-    alphas: list[float] = field(default_factory=list)
-    rows: list[list[float]] = field(default_factory=list)  # the COLUMNS of each alpha
-    error: float = np.inf
-    best_alphas: Array = field(default_factory=lambda: np.empty(0))
-    target_errors: Array = field(default_factory=lambda: np.empty(0))
+    alphas: list[float]
+    rows: list[list[float]]  # the COLUMNS of each alpha
+    error: float
+    best_alphas: Array
+    target_errors: Array
 
 
 class Board:
@@ -61,23 +56,28 @@ class Board:
         self._path: Path | None = None
         self._residuals = self.residuals  # of the latest kernel
 
-    def add(self, family: Family, space: Space) -> Profile:
-        """Start on another kernel."""
+    def add(self, family: Family, space: Space, count: int) -> Profile:
+        """Start on another kernel, which will be scored at about `count` alphas."""
         y = self.trial.held[0]
         nothing = np.full((2, len(y)), np.inf)
         self.profiles.append(Profile(family, space, [], [], np.inf, nothing[0], nothing[1]))
-        self._path, self._residuals = Path(space, self.trial), np.empty_like(y)
+        self.release()
+        self._path, self._residuals = Path(space, self.trial, count), np.empty_like(y)
         return self.profiles[-1]
+
+    def release(self) -> None:
+        """Give back the memory of the latest kernel's shared work."""
+        self._path = None
 
     def score(self, alphas: Array) -> None:
         """Score the latest kernel at these alphas."""
         path, profile, trial = self._path, self.profiles[-1], self.trial
         assert path is not None
-        size = 32 * (trial.trained[0].size + trial.held[0].size)
+        size = 16 * (trial.trained[0].size + trial.held[0].size) + 512 * trial.rank(profile.space)
         for part in trial.run.batches(len(alphas), 0, size, "alphas"):
             found = path.residuals(alphas[part])
-            held = _measure(found.held, *trial.held, self.scoring.pct_close)
-            trained = _measure(found.trained, *trial.trained, self.scoring.pct_close)
+            held = self._measure(found.held, *trial.held)
+            trained = self._measure(found.trained, *trial.trained)
             table = self._pool(held, trained)
             profile.alphas += alphas[part].tolist()
             profile.rows += table.tolist()
@@ -86,6 +86,13 @@ class Board:
         self.failure = self.failure or path.failure
         if profile is self.best or profile.error < (self.best.error if self.best else np.inf):
             self.best, self.residuals, self.state = profile, self._residuals, path.state
+
+    def _measure(self, residuals: Array, y: Array, weights: Array) -> Array:
+        """(3, alphas, targets): the weighted RMSE, MAE and accuracy."""
+        out, threads = np.empty((3, *residuals.shape[:2])), self.trial.run.threads(99 * residuals.size)
+        residuals = np.ascontiguousarray(residuals)
+        core.measure_errors(residuals, y, weights, self.scoring.pct_close, out, threads)
+        return out
 
     @staticmethod
     def _pool(held: Array, trained: Array) -> Array:

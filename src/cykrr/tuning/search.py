@@ -14,9 +14,8 @@ import numpy as np
 from .._state import Space
 from .._types import Array
 from .families import Family, natural_alpha
-from .folds import Folds
-from .residuals import Trial
 from .scores import Board, Profile, Scoring
+from .trial import Trial
 
 
 class Lattice(NamedTuple):
@@ -37,12 +36,14 @@ GAMMAS, ALPHAS = Lattice(2, -8 * 40, 8 * 40), Lattice(10, -8 * 16, 8 * 8)
 FIRST_GAMMAS, FIRST_GAMMA_STEPS = (0, -16, -32, -48, 16, 32), (16, 8)  # 1/64 to 16 times the unit
 LATER_GAMMA_STEPS = (6,)  # from the best gamma of a smaller sample
 FIRST_ALPHAS, ALPHA_STEPS = range(8, -49, -8), (8, 4, 2)  # 10 down to 1e-6 times the unit
+USUAL_ALPHAS = 14  # that a descent tries
 PROGRESS = 2e-4  # a step that gains a smaller share of the error ends the walk
 
 FIRST_ROWS = 1500  # the most rows on which the search ranges widely
 SEARCH_ROWS = 4000  # up to here all rows are searched, in a few seconds on two cores
 SEARCH_SHARE = 0.2  # of more rows: a search on these costs a third of a Cholesky fit to all
 GROWTH = 2.7
+MOST_STRETCH = 10  # times these numbers of rows, however few the features
 
 
 def _descend(
@@ -95,11 +96,11 @@ class Search:
         self, board: Board, family: Family, space: Space, near: Profile | None
     ) -> Profile:
         """Score one kernel. `near` is a similar one, whose best alphas are worth trying."""
-        profile = board.add(family, space)
+        profile = board.add(family, space, USUAL_ALPHAS if self.alphas is None else len(self.alphas))
         if self.alphas is not None:
             board.score(self.alphas)
             return profile
-        unit = natural_alpha(space, board.trial.data, board.trial.run)
+        unit = natural_alpha(space, board.trial)
 
         def best_points(of: Profile | None) -> set[int]:
             alphas = of.best_alphas.tolist() if of and of.error < math.inf else ()
@@ -123,7 +124,7 @@ class Search:
             tried = [self.along_alpha(board, family, space, before) for space in spaces]
             return min(tried, key=lambda profile: profile.error)
 
-        unit = _gamma(before) if before else family.natural_gamma(board.trial.data, run)
+        unit = _gamma(before) if before else family.natural_gamma(board.trial)
         found: dict[int, Profile] = {}
 
         def visit(points: list[int]) -> tuple[float, list[int]]:
@@ -144,44 +145,41 @@ class Search:
         """A board for each sample, and last the one for all rows."""
         boards: list[Board] = []
         best: dict[Family, Profile] = {}
-        for size in _sizes(trial) if self.is_automatic(families) else [trial.data.n_active]:
-            part = sample(trial, size)
+        rank = max(trial.rank(family.space) for family in families)
+        for size in _sizes(trial, rank) if self.is_automatic(families) else [trial.data.n_active]:
+            part = trial.sample(size)
             if part.held[0].size:
                 boards.append(board := Board(part, scoring))
                 found = {f: self.along_gamma(board, f, best.get(f)) for f in families}
+                board.release()
                 best = {f: profile for f, profile in found.items() if profile.error < math.inf}
         if boards and boards[-1].trial is trial:
             return boards
         final = Board(trial, scoring)
         if boards and (leader := boards[-1].best):
-            final.add(leader.family, leader.space)
-            final.score(np.unique(leader.best_alphas))
+            alphas = np.unique(leader.best_alphas)
+            final.add(leader.family, leader.space, len(alphas))
+            final.score(alphas)
         if final.best is None:  # what suits a sample can be singular on all rows
             for family in families:
                 self.along_gamma(final, family, best.get(family))
+        final.release()
         return [*boards, final]
 
 
-def _sizes(trial: Trial) -> list[int]:
-    """The numbers of rows to search on, in turn."""
+def _sizes(trial: Trial, rank: int) -> list[int]:
+    """The numbers of rows to search on, in turn. With few features or centres, rows are cheap."""
     n = trial.data.n_active
-    affordable = max(FIRST_ROWS, int((trial.run.budget / 20) ** 0.5)) if n > FIRST_ROWS else n
-    sizes = [min(n, affordable, max(SEARCH_ROWS, int(SEARCH_SHARE * n)), 2 * SEARCH_ROWS)]
-    while sizes[0] > FIRST_ROWS:
-        sizes.insert(0, max(1000, int(sizes[0] / GROWTH)))
+
+    def as_cheap_as(rows: int) -> int:
+        return int(rows * min(max(rows / rank, 1) ** 2, MOST_STRETCH))
+
+    sizes, first = [n], as_cheap_as(FIRST_ROWS)
+    if n > first:
+        rows = min(max(SEARCH_ROWS, int(SEARCH_SHARE * n)), 2 * SEARCH_ROWS)
+        entries = trial.run.budget / 24
+        room = int(max(first, entries / rank, entries**0.5))
+        sizes = [min(n, room, rows if rank == n else as_cheap_as(SEARCH_ROWS))]
+    while sizes[0] > first:
+        sizes.insert(0, max(2 * first // 3, int(sizes[0] / GROWTH)))
     return sizes
-
-
-def sample(trial: Trial, size: int) -> Trial:
-    """The trial on `size` random rows. A larger sample contains a smaller one."""
-    data = trial.data
-    if size >= data.n_active:
-        return trial
-    weights = np.ones(len(data.y)) if data.weights is None else data.weights.copy()
-    order = trial.run.rng().permutation(np.flatnonzero(weights))
-    if isinstance(trial.scored, Folds):  # a small test set must not be sampled away
-        first = np.zeros(len(order), bool)
-        first[np.flatnonzero(np.isin(order, trial.scored.rows))[: size // 4]] = True
-        order = np.concatenate([order[first], order[~first]])
-    weights[order[size:]] = 0
-    return trial.reweighted(weights)
