@@ -1,4 +1,4 @@
-"""Leave-one-out, deviations, intervals, and the path of many alphas."""
+"""Leave-one-out, deviations and intervals."""
 
 import numpy as np
 import pytest
@@ -6,10 +6,6 @@ from numpy.testing import assert_allclose
 from nystrom.reference import make_rows, nystrom
 
 from cykrr import RBF, KRRModel, Linear, Polynomial, _refusals
-from cykrr._run import Run
-from cykrr._state import Space
-from cykrr._validation import Data
-from cykrr.nystrom import AlphaPath
 
 X, Y = make_rows(60, targets=2)
 QUERIES = make_rows(10, seed=1)[0]
@@ -59,17 +55,3 @@ def test_rows_past_the_limit_are_not_kept():
     ):
         with pytest.raises(ValueError, match="at most 1,000,000 numbers"):
             call()
-
-
-@either_way
-@pytest.mark.parametrize("weights", [None, WEIGHTS])
-def test_the_path_equals_separate_fits(intercept, weights):
-    alphas = np.array([0, 1e-10, 1e-3, 10])
-    with Run() as run:
-        path = AlphaPath(Space(KERNEL, None), Data(X, Y, weights), alphas, 15, intercept, run)
-        found = zip(alphas, path.predict(QUERIES, run), *path.leave_one_out(run), strict=True)
-    for alpha, predicted, held_out, fitted in found:
-        model = KRRModel(KERNEL, alpha, n_centers=15, fit_intercept=intercept).fit(X, Y, weights)
-        assert_allclose(predicted, model.predict(QUERIES), atol=1e-8)
-        assert_allclose(held_out, model.loo_predict(), atol=1e-8)
-        assert_allclose(fitted, model.predict(X), atol=1e-8)

@@ -5,8 +5,7 @@ Dask collections differ only in who runs the chunks.
 """
 
 from .fitting import fit
-from .path import AlphaPath
 from .source import Source, read_source
 from .survey import Survey, choose_centres
 
-__all__ = ["AlphaPath", "Source", "Survey", "choose_centres", "fit", "read_source"]
+__all__ = ["Source", "Survey", "choose_centres", "fit", "read_source"]

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._matmul import matmul
 from .._run import Run
@@ -31,7 +32,7 @@ class Shifted(NamedTuple):
 
     factors: Array
     solved: Array  # (alphas, targets, size)
-    sound: Array
+    sound: NDArray[np.bool_]
 
 
 class Band:

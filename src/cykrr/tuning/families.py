@@ -91,7 +91,9 @@ def _spaces(kernels: list[Kernel], trial: Trial) -> list[Space]:
     ]
 
 
-def read_families(kernels: Any, has_grid: bool, n_centers: int | None, trial: Trial) -> list[Family]:
+def read_families(
+    kernels: Any, has_grid: bool, n_centers: int | None, trial: Trial
+) -> list[Family]:
     entries = list(kernels) if isinstance(kernels, list | tuple) else [kernels]
     parsed = [as_kernel(given) for given in entries]
     for kernel in parsed if n_centers else ():

@@ -117,15 +117,11 @@ class KRRModelCV(Regressor):
             problem, options = read_rows(X, y, sample_weight, options)
             trial = Trial(problem, read_plan(self.cv, groups, validation, problem), options, run)
             families = read_families(self.kernel, search.gammas is not None, self.n_centers, trial)
-            if self.per_feature:
-                per_feature.check(families)
             if self.cv is None and (search.is_automatic(families) or trial.is_approximate):
                 trial = _within_reach(trial, families)
 
-            boards = search.run(trial, scoring, families)
-            if self.per_feature:
-                per_feature.add_candidate(boards, search)
-                boards[-1].release()
+            explore = per_feature.run if self.per_feature else Search.run
+            boards = explore(search, trial, scoring, families)
             board, best = boards[-1], results.winner(boards[-1])
             edges.extend(_edges(search, best))
             state, table = results.refit(board), results.table(board.profiles)

@@ -5,6 +5,9 @@ an intercept), the loss is log det A + log s + n' mean(log yᵀ P y), where n' c
 Its change is Σ M ∘ dA, for M = P - n' mean(c cᵀ / yᵀ c) and c = P y.
 """
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from .._gram import Gram, System
@@ -17,7 +20,7 @@ from ..kernels import RBF, DistanceKernel, Matern
 from ..solvers.base import Unsolved
 from ..solvers.cholesky import Cholesky
 from .families import Family, natural_alpha
-from .scores import Board
+from .scores import Board, Profile, Scoring
 from .search import Search
 from .trial import Trial
 
@@ -69,60 +72,79 @@ class Likelihood:
             threads = run.threads(M.size * (50 + 10 * len(slopes)))
             core.matmul(-1, F[part.start :], F[part].T, 1, M, threads)
             core.scale_slopes(kernel._formula(), self._columns, M, slopes[:, part], threads)
-            by_alpha += M.diagonal() @ system.ridge[part]
+            by_alpha += float(M.diagonal() @ system.ridge[part])
         by_gamma = slopes.sum(axis=1) * (4 if isinstance(kernel, Matern) else 2)
         self._first = loss if np.isnan(self._first) else self._first
         return (loss - self._first) / n, np.append(by_gamma, by_alpha) / n
 
 
-def _optimise(trial: Trial, family: Family, gamma: Array, alphas: Array) -> tuple[Space, float]:
-    """From this gamma and alphas[0], with alpha between alphas[1] and alphas[2]."""
+def _optimise(trial: Trial, best: Profile, grid: Array | None) -> tuple[Space, float]:
+    """The scales and alpha of greatest likelihood, with alpha in the range of the caller's grid."""
     from scipy.optimize import minimize
 
-    likelihood = Likelihood(family, trial)
-    # Start with each feature's scale in step with its spread, or units would decide the result.
-    spread = likelihood.X.std(axis=0) ** (2 if isinstance(family.space.kernel, RBF) else 1)
-    varied = np.ptp(likelihood.X, axis=0) > 0
-    even = np.where(varied, np.mean(gamma * spread) / np.where(varied, spread, 1), gamma)
-    start = np.log(np.maximum(np.append(even, alphas[0]), np.finfo(float).tiny ** 0.5))
-    bounds = [*((value - REACH, value + REACH) for value in start[:-1]), tuple(np.log(alphas[1:]))]
-    options = {"maxfun": MOST_STEPS, "ftol": TOLERANCE, "maxcor": 20}
+    likelihood, kernel = Likelihood(best.family, trial), best.space.kernel
+    unit = natural_alpha(best.space, trial)
+    limits = (0, 1e4 * unit) if grid is None else (grid.min(), grid.max())
+    low, high = np.maximum(limits, LEAST_ALPHA * unit)
+    spread = likelihood.X.std(axis=0) ** (2 if isinstance(kernel, RBF) else 1)
+    spread[np.ptp(likelihood.X, axis=0) == 0] = spread.max() or 1
+
+    def point(gamma: Array, alpha: float) -> Array:
+        values = np.append(np.broadcast_to(gamma, spread.shape), np.clip(alpha, low, high))
+        return np.log(np.maximum(values, np.finfo(float).tiny ** 0.5))
+
+    # The best single scale is a poor start if the features' units differ, so try an even one too.
+    starts = (
+        point(vars(kernel)["gamma"], max(float(np.median(best.best_alphas)), 1e-4 * unit)),
+        point(0.5 / (len(spread) * spread), 0.03 * unit),
+    )
     with np.errstate(invalid="ignore", divide="ignore"):
-        found = minimize(likelihood, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options)  # type: ignore[call-overload]
-    point = np.exp(found.x if np.isfinite(found.x).all() else start)
-    return family.at(point[:-1]), float(point[-1])
+        start = min(starts, key=lambda each: likelihood(each)[0])
+        bounds = [*((x - REACH, x + REACH) for x in start[:-1]), (np.log(low), np.log(high))]
+        options: Any = {"maxfun": MOST_STEPS, "ftol": TOLERANCE, "maxcor": 20}
+        found = minimize(
+            likelihood, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options
+        )
+    values = np.exp(found.x if np.isfinite(found.x).all() else start)
+    return best.family.at(values[:-1]), float(values[-1])
 
 
-def check(families: list[Family]) -> None:
+def _best_start(boards: list[Board]) -> Profile | None:
+    """The best distance kernel, on the largest sample that has one."""
+    for board in reversed(boards):
+        usable = [p for p in board.profiles if isinstance(p.space.kernel, DistanceKernel)]
+        best = min(usable, key=lambda profile: profile.error, default=None)
+        if best is not None and best.error < np.inf:
+            return best
+    return None
+
+
+def run(search: Search, trial: Trial, scoring: Scoring, families: list[Family]) -> list[Board]:
+    """As `search.run`, and then the optimised candidate joins the last board."""
     if not any(isinstance(family.space.kernel, DistanceKernel) for family in families):
         raise ValueError(
             f"per_feature does not work with the {families[0].space.kernel.name} kernel: only "
             "rbf, laplacian and matern take a scale for each feature."
         )
-
-
-def add_candidate(boards: list[Board], search: Search) -> None:
-    """Optimise the best distance kernel, and score the result on the last board."""
-    board, trial = boards[-1], boards[-1].trial
-    starts = (
-        (-stage, profile.error, index, profile)
-        for stage, each in enumerate(boards)
-        for index, profile in enumerate(each.profiles)
-        if isinstance(profile.space.kernel, DistanceKernel) and profile.error < np.inf
-    )
-    *_, start = min(starts, default=(None,))
+    boards = replace(search, rough=True).run(trial, scoring, families)
+    start = _best_start(boards)
     if start is None:
-        return
+        return boards
     size = min(MOST_ROWS, int((trial.run.budget / 8) ** 0.5))
-    unit, grid = natural_alpha(start.space, trial), search.alphas
-    limits = (0, 1e4 * unit) if grid is None else (grid.min(), grid.max())
-    low, high = np.maximum(limits, LEAST_ALPHA * unit)
-    first = np.clip(max(np.median(start.best_alphas), 1e-4 * unit), low, high)
-    gamma = np.full(trial.data.X.shape[1], vars(start.space.kernel)["gamma"])
-    space, alpha = _optimise(trial.sample(size), start.family, gamma, np.array([first, low, high]))
-    if board.scoring.per_target:
-        search.along_alpha(board, start.family, space, start)
-        return
-    board.add(start.family, space, 1)
-    nearest = alpha if grid is None else grid[np.abs(np.log(grid + low) - np.log(alpha)).argmin()]
-    board.score(np.array([nearest]))
+    space, alpha = _optimise(trial.sample(size), start, search.alphas)
+    if search.alphas is not None:
+        alpha = search.alphas[np.abs((search.alphas - alpha) / (search.alphas + alpha)).argmin()]
+
+    def wins(board: Board) -> bool:
+        if scoring.per_target:
+            search.along_alpha(board, start.family, space, start)
+        else:
+            board.add(start.family, space, 1)
+            board.score(np.array([alpha]))
+        board.release()
+        return board.best is board.profiles[-1]
+
+    if not wins(boards[-1]) and search.is_automatic(families):  # one scale deserves a closer look
+        boards = search.run(trial, scoring, families)
+        wins(boards[-1])
+    return boards

@@ -106,7 +106,11 @@ class Path:
         for fold in trial.run.track(range(len(folds) + 1), "folds"):
             path = self._parts.get(fold)
             if path is None:
-                part = trial.without(folds, fold) if fold < len(folds) else replace(trial, plan=nothing)
+                part = (
+                    trial.without(folds, fold)
+                    if fold < len(folds)
+                    else replace(trial, plan=nothing)
+                )
                 path = Path(self.space, part, self._count if keep else len(alphas))
             if keep:
                 self._parts[fold] = path

@@ -89,7 +89,10 @@ class Board:
 
     def _measure(self, residuals: Array, y: Array, weights: Array) -> Array:
         """(3, alphas, targets): the weighted RMSE, MAE and accuracy."""
-        out, threads = np.empty((3, *residuals.shape[:2])), self.trial.run.threads(99 * residuals.size)
+        out, threads = (
+            np.empty((3, *residuals.shape[:2])),
+            self.trial.run.threads(99 * residuals.size),
+        )
         residuals = np.ascontiguousarray(residuals)
         core.measure_errors(residuals, y, weights, self.scoring.pct_close, out, threads)
         return out

@@ -88,6 +88,7 @@ def _gamma(profile: Profile) -> float:
 class Search:
     gammas: Array | None
     alphas: Array | None
+    rough: bool = False  # whether to take only the longest steps
 
     def is_automatic(self, families: list[Family]) -> bool:
         return self.alphas is None or (self.gammas is None and any(f.is_open for f in families))
@@ -96,7 +97,9 @@ class Search:
         self, board: Board, family: Family, space: Space, near: Profile | None
     ) -> Profile:
         """Score one kernel. `near` is a similar one, whose best alphas are worth trying."""
-        profile = board.add(family, space, USUAL_ALPHAS if self.alphas is None else len(self.alphas))
+        profile = board.add(
+            family, space, USUAL_ALPHAS if self.alphas is None else len(self.alphas)
+        )
         if self.alphas is not None:
             board.score(self.alphas)
             return profile
@@ -111,7 +114,7 @@ class Search:
             return profile.error, best_points(profile)
 
         hints = sorted(8 * round(point / 8) for point in best_points(near))
-        _descend(visit, [*FIRST_ALPHAS, *hints], ALPHA_STEPS, ALPHAS)
+        _descend(visit, [*FIRST_ALPHAS, *hints], () if self.rough else ALPHA_STEPS, ALPHAS)
         return profile
 
     def along_gamma(self, board: Board, family: Family, before: Profile | None) -> Profile:
@@ -136,8 +139,11 @@ class Search:
             return found[best].error, [best]
 
         first, steps = ((0,), LATER_GAMMA_STEPS) if before else (FIRST_GAMMAS, FIRST_GAMMA_STEPS)
+        if self.rough:
+            first, steps = (0,), () if before else steps[:1]
         _descend(visit, first, steps, GAMMAS)
-        if (vertex := _vertex({point: each.error for point, each in found.items()})) is not None:
+        vertex = _vertex({point: each.error for point, each in found.items()})
+        if vertex is not None and not self.rough:
             visit([vertex])
         return min(found.values(), key=lambda profile: profile.error)
 

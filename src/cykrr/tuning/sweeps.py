@@ -91,8 +91,14 @@ class KernelSweep(Sweep):
         if self._intercept:
             sums = np.einsum("atn,n->at", c, self._roots)[..., None]
             u, shift = c[:, -1:], sums[:, :-1] / sums[:, -1:]
-            c, q, offset = c[:, :-1] - shift * u, (u / np.sqrt(sums[:, -1:]))[:, 0], self._mean + shift
-        sound &= (band.norm * np.maximum(c.max(axis=2), -c.min(axis=2)) <= self._largest).all(axis=1)
+            c, q, offset = (
+                c[:, :-1] - shift * u,
+                (u / np.sqrt(sums[:, -1:]))[:, 0],
+                self._mean + shift,
+            )
+        sound &= (band.norm * np.maximum(c.max(axis=2), -c.min(axis=2)) <= self._largest).all(
+            axis=1
+        )
         if isinstance(plan, Validation):
             held = trial.held[0] - offset - self._predict(plan.X, self._times, c * self._roots)
         else:
@@ -133,7 +139,9 @@ class FeatureSweep(Sweep):
             trained = np.subtract(trial.trained[0] - self._mean, fitted, order="C")
         else:
             trained = self._y - product(self._U, solved, run)
-            q = np.tile(self._roots * self._intercept / np.hypot.reduce(self._roots), (len(sound), 1))
+            q = np.tile(
+                self._roots * self._intercept / np.hypot.reduce(self._roots), (len(sound), 1)
+            )
             held = hold_out(self._U, trial.positions, plan, factors, trained, q, LEAST_SLACK, run)
             held, trained = self._unweighted(held), trained / self._roots
         held[~sound] = np.nan
@@ -164,7 +172,10 @@ class NystromSweep(FeatureSweep):
         source = nystrom.read_source(data.X, data.y, data.weights)
         survey = nystrom.Survey.of(source, False, run)
         centres = nystrom.choose_centres(source, survey, trial.rank(space), run)
-        self._whitened, self._encode = Features.of(space, centres.X, self._intercept, run), space.encode
+        self._whitened, self._encode = (
+            Features.of(space, centres.X, self._intercept, run),
+            space.encode,
+        )
         equations = Equations.of(source, self._whitened, survey.y.mean * first, run)
         G = dense(equations.gram(run).basis.rows)
         # With an intercept, the first feature is 1, so the first row of G holds the others' sums.

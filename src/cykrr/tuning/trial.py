@@ -120,7 +120,7 @@ class Trial:
 
 
 def read_rows(X: Input, y: Input, weights: Input, options: Options) -> tuple[Problem, Options]:
-    """The problem. X stays where it is if Nyström will stream it; if not, `n_centers` is dropped."""
+    """X stays where it is if Nyström will stream it. If not, `n_centers` is dropped."""
     if options.n_centers is not None:
         table = _validation.as_table(X, "X")
         _validation.check_matrix(table, "X")

@@ -1,0 +1,129 @@
+"""The automatic search, and a scale for each feature."""
+
+import numpy as np
+import pytest
+from scipy.optimize import approx_fprime
+
+from cykrr import RBF, KRRModel, KRRModelCV, Laplacian, Matern
+from cykrr._fitting import Options, read_problem
+from cykrr._run import Run
+from cykrr._state import Space
+from cykrr.metrics import rmse
+from cykrr.tuning import search
+from cykrr.tuning.families import Family
+from cykrr.tuning.folds import read_plan
+from cykrr.tuning.per_feature import Likelihood
+from cykrr.tuning.trial import Trial
+
+pytestmark = pytest.mark.filterwarnings("ignore:the best")
+
+
+def make_data(n, noise=0.1, frequency=1, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, 3))
+    return X, np.sin(2 * frequency * X[:, 0]) + X[:, 1] / 2 + noise * rng.standard_normal(n)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "matern", "poly"])
+@pytest.mark.parametrize("noise", [0.001, 0.1, 2])
+def test_it_matches_a_dense_grid(kernel, noise):
+    X, y = make_data(100, noise)
+    grid = {"gammas": np.geomspace(1e-3, 10, 15), "alphas": np.geomspace(1e-8, 100, 25)}
+    dense = KRRModelCV(kernel, **grid).fit(X, y)
+    model = KRRModelCV(kernel).fit(X, y)
+    assert model.best_error_ <= 1.01 * dense.best_error_
+    assert model.best_error_ == np.nanmin(model.cv_results_["rmse"])
+    assert model.best_error_ == pytest.approx(rmse(y, model.loo_predict()), rel=1e-3)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "matern", "linear", "chi2"])
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-9, 1e200), (1e7, 1e-200)])
+def test_units_do_not_matter(kernel, x_unit, y_unit):
+    X, y = make_data(60)
+    X = np.abs(X)
+    plain = KRRModelCV(kernel).fit(X, y)
+    model = KRRModelCV(kernel).fit(X * x_unit, y * y_unit, np.full(60, 1e5))
+    np.testing.assert_allclose(model.predict(X * x_unit) / y_unit, plain.predict(X), atol=1e-6)
+    assert model.best_error_ / y_unit == pytest.approx(plain.best_error_)
+
+
+def test_it_walks_far_past_its_first_range():
+    x = np.linspace(0, 1, 300)[:, None]
+    assert KRRModelCV().fit(x, np.sin(150 * x[:, 0])).best_error_ < 1e-3
+    model = KRRModelCV().fit(x[::5], x[::5, 0] ** 2)
+    assert model.alpha_ < 1e-10
+    assert model.best_error_ < 1e-6
+
+
+@pytest.mark.parametrize("y", [np.zeros(12), np.full(12, 3.0)])
+@pytest.mark.parametrize("X", [np.ones((12, 2)), np.arange(24).reshape(12, 2)])
+def test_constant_data(X, y):
+    model = KRRModelCV(fit_intercept=True, standardize=True, per_feature=True).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), y)
+
+
+@pytest.fixture
+def small_samples(monkeypatch):
+    monkeypatch.setattr(search, "FIRST_ROWS", 60)
+    monkeypatch.setattr(search, "SEARCH_ROWS", 150)
+
+
+@pytest.mark.usefixtures("small_samples")
+@pytest.mark.parametrize(
+    ("cv", "groups"),
+    [(None, None), (None, np.arange(400) // 4), (3, None), ([(range(380), range(380, 400))], None)],
+)
+def test_many_rows_are_searched_on_samples_and_scored_in_full(cv, groups):
+    X, y = make_data(400)
+    model = KRRModelCV(["linear", "rbf"], cv=cv).fit(X, y, groups=groups)
+    again = KRRModelCV(model.kernel_, alphas=model.alpha_, cv=cv).fit(X, y, groups=groups)
+    assert model.cv_results_["rmse"].tolist() == [model.best_error_]
+    assert model.best_error_ == pytest.approx(again.best_error_)
+    assert model.best_error_ < 0.25
+
+
+def test_a_sample_is_held_out_if_the_factor_does_not_fit():
+    X, y = make_data(1300)
+    model = KRRModelCV(gammas=[0.05], max_memory="6MB").fit(X[:, :1], y)
+    held = ~np.isnan(model.cv_predictions_)
+    rest = KRRModel(model.kernel_, model.alpha_).fit(X[~held, :1], y[~held])
+    assert held.sum() == 130
+    np.testing.assert_allclose(model.cv_predictions_[held], rest.predict(X[held, :1]), atol=1e-3)
+    with pytest.raises(MemoryError, match="Leave-one-out"):
+        model.set_params(alphas=[1]).fit(X[:, :1], y)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("kernel", [RBF(), Laplacian(), Matern(0.5), Matern(2.5)], ids=repr)
+def test_the_gradient_of_the_likelihood(kernel, intercept):
+    X, y = make_data(290)
+    X[1] = X[0]
+    problem = read_problem(X, np.c_[y, X[:, 2] + y], 1 + X[:, 0] ** 2)
+    with Run() as run:
+        options = Options(intercept, False, "auto", None)
+        trial = Trial(problem, read_plan(None, None, None, problem), options, run)
+        loss = Likelihood(Family(kernel, Space(kernel, None), True), trial)
+        point = np.log([0.3, 0.1, 0.5, 0.05])
+        slopes = approx_fprime(point, lambda at: loss(at)[0], 1e-6)
+        np.testing.assert_allclose(loss(point)[1], slopes, atol=1e-5)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "matern", ["linear", "laplacian"]])
+@pytest.mark.parametrize("units", [[1, 1, 1], [1e-3, 1, 1e3]])
+def test_per_feature_finds_the_feature_that_does_not_matter(kernel, units):
+    X, y = make_data(150)
+    model = KRRModelCV(kernel, per_feature=True).fit(X * units, y)
+    table, lengths = model.cv_results_, np.array(model.kernel_.lengthscale) / units
+    assert lengths[0] < lengths[1] < lengths[2]
+    assert model.best_error_ == table["rmse"][-1] < np.nanmin(table["rmse"][:-1])
+    np.testing.assert_array_equal(table["gamma"][-1], model.gamma_)
+    assert model.best_error_ == pytest.approx(rmse(y, model.loo_predict()))
+
+
+def test_per_feature_keeps_to_given_alphas_and_to_alphas_per_target():
+    X, y = make_data(80)
+    assert KRRModelCV(per_feature=True, alphas=[0.5]).fit(X, y).alpha_ == 0.5
+    Y = np.c_[y, y + np.random.default_rng(1).standard_normal(80)]
+    model = KRRModelCV(per_feature=True, alpha_per_target=True).fit(X, Y)
+    assert model.gamma_.shape == (3,)
+    assert model.alpha_[0] < model.alpha_[1]
