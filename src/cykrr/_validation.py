@@ -74,8 +74,8 @@ def as_table(values: Input, name: str) -> Any:
         return csr_array(values) if values.ndim == 2 else values.toarray()
     if is_dask(values):
         raise TypeError(
-            f"{name} is a Dask collection, but this needs every row in memory. Fit with "
-            f"KRRModel(n_centers=...), which runs on the workers, or call {name}.compute() first."
+            f"{name} is a Dask collection, but this needs every row in memory. Call "
+            f"{name}.compute() first. Only KRRModel(n_centers=...) can fit on Dask's workers."
         )
     if values is None:
         raise ValueError(f"{name} must be an array of numbers, not None")

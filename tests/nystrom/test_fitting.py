@@ -140,6 +140,13 @@ def test_a_linear_kernel_is_held_to_the_span_of_its_centres(count):
     assert model.predict_std(rows).argmax() == 1 or count == 2
 
 
+def test_unscaled_features_under_a_polynomial_kernel_are_refused():
+    model, rows = KRRModel("poly", 1e-3, n_centers=60), X * [1, 1e3, 1e4]
+    with pytest.raises(cykrr.LinAlgError, match="standardize=True"):
+        model.fit(rows, X.sum(axis=1))
+    assert model.set_params(standardize=True).fit(rows, X[:, 0]).score(rows, X[:, 0]) > 0.9999
+
+
 def test_gradient():
     model = KRRModel(n_centers=30, standardize=True, fit_intercept=True).fit(X, y)
     slopes = [model.predict(QUERIES + h) - model.predict(QUERIES - h) for h in 1e-5 * np.eye(3)]

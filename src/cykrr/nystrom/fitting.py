@@ -12,10 +12,10 @@ from .._state import Coefficients, Space, State, Training
 from .._types import Array
 from .._validation import Data
 from ..kernels import Linear
-from ..solvers.base import Solution, Unsolved
+from ..solvers.base import Solution, Unsolved, singular
 from . import sketched_cg
 from .equations import Equations
-from .features import Features
+from .features import PIVOT_TOLERANCE, Features
 from .source import Source
 from .survey import Survey
 
@@ -39,6 +39,13 @@ def _solve(
     return Solution(theta, replace(report, abandoned=abandoned + report.abandoned))
 
 
+def _check_resolution(features: Features, count: int, alphas: Array) -> None:
+    """Refuse a kernel so large that the dropped centres could hold terms that alpha would allow."""
+    largest = features.columns.largest()
+    if len(features.pivots) < count and PIVOT_TOLERANCE * largest > max(alphas.min(), 1):
+        raise singular(f"the kernel's values reach {largest:.1e}, and rounding hides its low terms")
+
+
 def fit(
     space: Space,
     source: Source,
@@ -50,6 +57,7 @@ def fit(
     run: Run,
 ) -> State:
     features = Features.of(space, centres.X, intercept, run)
+    _check_resolution(features, len(centres.y), alphas)
     theta, report = _solve(source, survey, features, alphas, solver, run)
     solved, shift = features.split(theta)
     dual, used = np.zeros_like(centres.y), np.zeros(len(centres.y))
