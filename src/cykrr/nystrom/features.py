@@ -70,7 +70,9 @@ def _pivoted_cholesky(basis: Basis, run: Run) -> tuple[Index, Array]:
         )
     if not rank:
         raise ValueError("the kernel is 0 at every centre. Raise n_centers, or check X.")
-    L = np.triu(L[:rank, :rank].T).T
+    L = np.asfortranarray(L[:rank, :rank])
+    for column in range(rank):  # in place, unlike np.tril
+        L[:column, column] = 0
     L *= roots[order[:rank], None]
     return order[:rank], L
 
