@@ -79,8 +79,9 @@ def add_sparse_product(Compressed S, Tiles tiles, double[:, ::1] out, int thread
     cdef Matrix result = as_matrix[double](out)
     cdef Py_ssize_t across, index
     cdef Place at
+    # Static, to keep threads far apart: on neighbouring columns they fetch each other's lines.
     for across in prange(
-        ceil_div(grid.cols, grid.width), nogil=True, num_threads=threads, schedule="dynamic"
+        ceil_div(grid.cols, grid.width), nogil=True, num_threads=threads, schedule="static"
     ):
         for index in range(across * grid.down, (across + 1) * grid.down):
             at = locate(grid, index, memory.part(threadid()))
