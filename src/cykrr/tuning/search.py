@@ -138,6 +138,8 @@ class Search:
             best = min(found, key=lambda point: found[point].error)
             return found[best].error, [best]
 
+        first: Sequence[int]
+        steps: Sequence[int]
         first, steps = ((0,), LATER_GAMMA_STEPS) if before else (FIRST_GAMMAS, FIRST_GAMMA_STEPS)
         if self.rough:
             first, steps = (0,), () if before else steps[:1]
