@@ -17,8 +17,8 @@ TASK_COLUMNS = 96  # BAND_COLUMNS of cython/band.pxi
 
 
 def _width(n: int) -> int:
-    """Wide blocks make the reduction fast, and narrow ones each alpha."""
-    return n if n <= 48 else 16 if n <= 400 else 32
+    """Wide blocks make the reduction fast, and narrow ones each alpha. Timed with ten alphas."""
+    return n if n <= 48 else 32 if n <= 2000 else 48
 
 
 def product(A: Array, stack: Array, run: Run) -> Array:
