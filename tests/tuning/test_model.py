@@ -13,6 +13,7 @@ from sklearn.model_selection import KFold
 import cykrr
 from cykrr import RBF, KRRModel, KRRModelCV, Laplacian, Matern
 from cykrr.metrics import rmse
+from cykrr.tuning import search
 
 pytestmark = pytest.mark.filterwarnings("ignore:the best")
 
@@ -166,3 +167,16 @@ def test_nystrom_streams_many_rows():
     assert np.isfinite(model.cv_predictions_).sum() == 3000
     same = KRRModel(model.kernel_, model.alpha_, **settings).fit(rows, targets)
     assert_allclose(model.predict(rows[:9]), same.predict(rows[:9]))
+
+
+@pytest.mark.parametrize("validation", [None, (X, y)])
+@pytest.mark.parametrize("n_centers", [15, 80])
+def test_nystrom_is_searched_on_samples(n_centers, validation, monkeypatch):
+    for name, value in {"FIRST_ROWS": 30, "SEARCH_ROWS": 50, "MOST_STRETCH": 1}.items():
+        monkeypatch.setattr(search, name, value)
+    model = KRRModelCV(n_centers=n_centers, fit_intercept=True, per_feature=True)
+    model.fit(X.astype(np.float32), y, validation=validation)
+    predicted = model.predict(X) if validation else model.loo_predict()
+    assert len(model.X_fit_) == n_centers
+    assert model.best_error_ == pytest.approx(rmse(y, predicted), rel=1e-4)
+    assert model.best_error_ < 0.15

@@ -13,17 +13,13 @@ from .._run import Run
 from .._state import State
 from .._types import Array, Input, Output
 from ..model import KRRModel
-from ..solvers import costs
 from . import per_feature, results
-from .families import Family, read_families, read_grid
-from .folds import Folds, read_plan
+from .families import read_families, read_grid
+from .folds import read_plan
 from .results import Results
 from .scores import Profile, Scoring
 from .search import Search
 from .trial import Trial, read_rows
-
-SAMPLE_ROWS, SAMPLE_SHARE = 20_000, 0.1  # the most to hold out where leave-one-out is out of reach
-MOST_FEATURE_BYTES = 256e6  # of rows × centres, for leave-one-out under Nyström
 
 
 class KRRModelCV(Regressor):
@@ -118,7 +114,7 @@ class KRRModelCV(Regressor):
             trial = Trial(problem, read_plan(self.cv, groups, validation, problem), options, run)
             families = read_families(self.kernel, search.gammas is not None, self.n_centers, trial)
             if self.cv is None and (search.is_automatic(families) or trial.is_approximate):
-                trial = _within_reach(trial, families)
+                trial = replace(trial, flexible=True)
 
             explore = per_feature.run if self.per_feature else Search.run
             boards = explore(search, trial, scoring, families)
@@ -185,20 +181,6 @@ class KRRModelCV(Regressor):
     def cv_results_(self) -> dict[str, Output]:
         """Columns, with a row for each candidate that was scored on all rows."""
         return self._found.table
-
-
-def _within_reach(trial: Trial, families: list[Family]) -> Trial:
-    """Hold out one random sample, if the factor that leave-one-out needs would not fit."""
-    n, run = trial.data.n_active, trial.run
-    rank = max(trial.rank(family.space) for family in families)
-    if trial.is_approximate:
-        fits = 8 * n * rank <= MOST_FEATURE_BYTES and run.fits(16 * n * rank)
-    else:
-        fits = run.fits(costs.memory("cholesky", rank, 0))
-    if fits or not isinstance(trial.plan, Folds):
-        return trial
-    size = min(SAMPLE_ROWS, int(SAMPLE_SHARE * n))
-    return replace(trial, plan=trial.plan.among(trial.data.weights).merged_sample(size, run.rng()))
 
 
 def _edges(search: Search, best: Profile) -> list[str]:

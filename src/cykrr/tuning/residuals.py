@@ -129,15 +129,12 @@ class Path:
             found = self._by_folds(plan, np.array([alpha]))
             return found.trained[0], found.held[0]
         self.state = state = trial.fit(self.space, alpha)
-        if trial.is_approximate:
-            trained = (data.y.T - predictions(state, data.X, run))[:, data.active]
-        else:
-            trained = trial.trained[0] - predictions(state, data.X[data.active], run)
+        parts = (predictions(state, rows, run) for rows in trial.batches(data.X, data.active, 0))
+        trained = trial.trained[0] - np.hstack(list(parts))
         if isinstance(plan, Validation):
             return trained, plan.y.T - predictions(state, plan.X, run)
         if state.training is not None:  # a large model does not keep its rows
-            rows = replace(data, X=trial.rows(slice(None)))
-            state = replace(state, training=replace(state.training, rows=rows))
+            state = replace(state, training=replace(state.training, rows=trial.active_data()))
         return trained, self._leave_out(posterior(replace(state), alpha, slice(None), run), plan)
 
     def _leave_out(self, found: Posterior, folds: Folds) -> Array:

@@ -155,15 +155,15 @@ class Search:
         best: dict[Family, Profile] = {}
         rank = max(trial.rank(family.space) for family in families)
         for size in _sizes(trial, rank) if self.is_automatic(families) else [trial.data.n_active]:
-            part = trial.sample(size)
+            part = trial.sample(size).within_reach(rank)
             if part.held[0].size:
                 boards.append(board := Board(part, scoring))
                 found = {f: self.along_gamma(board, f, best.get(f)) for f in families}
                 board.release()
                 best = {f: profile for f, profile in found.items() if profile.error < math.inf}
-        if boards and boards[-1].trial is trial:
+        if boards and boards[-1].trial.data is trial.data:
             return boards
-        final = Board(trial, scoring)
+        final = Board(trial.within_reach(rank), scoring)
         if boards and (leader := boards[-1].best):
             alphas = np.unique(leader.best_alphas)
             final.add(leader.family, leader.space, len(alphas))

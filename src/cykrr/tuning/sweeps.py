@@ -16,8 +16,8 @@ from .._linear import Design
 from .._matmul import matmul
 from .._scaling import column_means
 from .._state import Space
-from .._types import Array, Rows
-from .._validation import as_rows, dense
+from .._types import Array, Index, Rows
+from .._validation import dense
 from ..kernels import Linear
 from ..nystrom.equations import Equations
 from ..nystrom.features import Features
@@ -43,14 +43,16 @@ class Sweep(ABC):
     @abstractmethod
     def residuals(self, alphas: Array) -> Residuals: ...
 
-    def _predict(self, X: Rows, times: Callable[[Rows, Array], Array], stack: Array) -> Array:
-        """`times(encoded rows, columns)`, for the columns of an (alphas, targets, size) stack."""
+    @abstractmethod
+    def _times(self, X: Rows, columns: Array) -> Array:
+        """The values at encoded rows of the functions that have these columns of coefficients."""
+
+    def _predict(self, X: Rows, stack: Array, active: Index | slice = slice(None)) -> Array:
+        """`_times` for the caller's X, and each vector of an (alphas, targets, size) stack."""
         columns = stack.reshape(-1, stack.shape[2]).T
-        out = np.empty((columns.shape[1], X.shape[0]))
-        size = 40 * len(columns) + 24 * X.shape[1] * isinstance(X, np.ndarray)
-        for part in self._run.batches(X.shape[0], 2 * columns.size, size, "predicting"):
-            out[:, part] = times(self._encode(as_rows(X[part], "X")), columns).T
-        return out.reshape(*stack.shape[:2], -1)
+        batches = self._trial.batches(X, active, 16 * len(columns))
+        values = np.hstack([self._times(self._encode(rows), columns).T for rows in batches])
+        return values.reshape(*stack.shape[:2], -1)
 
     def _unweighted(self, held: Array) -> Array:
         if self._trial.data.weights is not None:
@@ -100,7 +102,7 @@ class KernelSweep(Sweep):
             axis=1
         )
         if isinstance(plan, Validation):
-            held = trial.held[0] - offset - self._predict(plan.X, self._times, c * self._roots)
+            held = trial.held[0] - offset - self._predict(plan.X, c * self._roots)
         else:
             held = self._unweighted(hold_out(band.Q, trial.positions, plan, factors, c, q, 0, run))
         held[~sound] = np.nan
@@ -111,7 +113,8 @@ class KernelSweep(Sweep):
 class FeatureSweep(Sweep):
     """From Φᵀ Φ, for ridge regression on features Φ that an intercept has centred."""
 
-    def __init__(self, trial: Trial, gram: Array, right: Array) -> None:
+    def _reduce(self, gram: Array, right: Array) -> None:
+        trial = self._trial
         self._band = band = Band(gram, trial.run)
         self._right = band.rotated(right, trial.run)
         if isinstance(trial.scored, Folds):
@@ -125,18 +128,18 @@ class FeatureSweep(Sweep):
     @abstractmethod
     def _features(self, X: Rows) -> Array: ...
 
-    @abstractmethod
-    def _values(self, X: Rows, slopes: Array) -> Array:
-        """Φ(X) times each vector of an (alphas, targets, features) stack, for the caller's X."""
+    def _coefficients(self, slopes: Array) -> Array:
+        """What `_times` takes, for an (alphas, targets, features) stack."""
+        return slopes
 
     def residuals(self, alphas: Array) -> Residuals:
         trial, plan, run = self._trial, self._trial.scored, self._run
         factors, solved, sound = self._band.solve(alphas, self._right, run)
         if isinstance(plan, Validation):
-            slopes = product(self._band.Q, solved, run)
-            held = trial.held[0] - self._mean - self._values(plan.X, slopes)
-            fitted = self._values(trial.data.X, slopes)[..., trial.data.active]
-            trained = np.subtract(trial.trained[0] - self._mean, fitted, order="C")
+            stack = self._coefficients(product(self._band.Q, solved, run))
+            held = trial.held[0] - self._mean - self._predict(plan.X, stack)
+            fitted = self._predict(trial.data.X, stack, trial.data.active)
+            trained = trial.trained[0] - self._mean - fitted
         else:
             trained = self._y - product(self._U, solved, run)
             q = np.tile(
@@ -150,24 +153,24 @@ class FeatureSweep(Sweep):
 
 class LinearSweep(FeatureSweep):
     def __init__(self, space: Space, trial: Trial) -> None:
-        Sweep.__init__(self, trial)
+        super().__init__(trial)
         self._design = design = Design(space, trial.compact.data, self._intercept)
         self._encode = space.encode
         right = design.transposed_times((self._y * self._roots).T, trial.run)
-        super().__init__(trial, dense(design.gram(trial.run).basis.rows).T, right)
+        self._reduce(dense(design.gram(trial.run).basis.rows).T, right)
 
     def _features(self, X: Rows) -> Array:
         return dense(self._design.centre(X))
 
-    def _values(self, X: Rows, slopes: Array) -> Array:
-        return self._predict(X, lambda rows, V: matmul(self._features(rows), V, self._run), slopes)
+    def _times(self, X: Rows, columns: Array) -> Array:
+        return matmul(self._features(X), columns, self._run)
 
 
 class NystromSweep(FeatureSweep):
     """The centres are those that `KRRModel` draws from the same rows."""
 
     def __init__(self, space: Space, trial: Trial) -> None:
-        Sweep.__init__(self, trial)
+        super().__init__(trial)
         data, run, first = trial.data, trial.run, int(self._intercept)
         source = nystrom.read_source(data.X, data.y, data.weights)
         survey = nystrom.Survey.of(source, False, run)
@@ -181,15 +184,16 @@ class NystromSweep(FeatureSweep):
         # With an intercept, the first feature is 1, so the first row of G holds the others' sums.
         self._centre = G[0, 1:] / G[0, 0] if first else np.zeros(len(G))
         centred = G[first:, first:] - np.outer(self._centre, G[0, first:])
-        super().__init__(trial, centred.T, equations.right[first:])
+        self._reduce(centred.T, equations.right[first:])
 
     def _features(self, X: Rows) -> Array:
         return self._whitened(X, self._run)[:, int(self._intercept) :] - self._centre
 
-    def _values(self, X: Rows, slopes: Array) -> Array:
+    def _coefficients(self, slopes: Array) -> Array:
         if self._intercept:
             slopes = np.concatenate([-(slopes @ self._centre)[..., None], slopes], axis=2)
         dual = self._whitened.coefficients(slopes.reshape(-1, slopes.shape[2]).T)
-        columns, run = self._whitened.columns, self._run
-        stack = dual.T.reshape(slopes.shape)
-        return self._predict(X, lambda rows, V: matmul(columns.of(rows, run), V, run), stack)
+        return dual.T.reshape(slopes.shape)
+
+    def _times(self, X: Rows, columns: Array) -> Array:
+        return matmul(self._whitened.columns.of(X, self._run), columns, self._run)

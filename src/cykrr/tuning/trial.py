@@ -1,5 +1,6 @@
 """What all the candidates of one search share: rows, folds and settings."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +14,11 @@ from .._state import Space, State
 from .._types import Array, Index, Input, Rows
 from .._validation import Data, as_rows
 from ..kernels import Linear
+from ..solvers import costs
 from .folds import Folds, Plan, Validation
+
+SAMPLE_ROWS, SAMPLE_SHARE = 20_000, 0.1  # the most to hold out where leave-one-out is out of reach
+MOST_FEATURE_BYTES = 256e6  # of rows × centres, for leave-one-out under Nyström
 
 
 class Residuals(NamedTuple):
@@ -34,6 +39,7 @@ class Trial:
     plan: Plan
     options: Options
     run: Run
+    flexible: bool = False  # whether one held-out sample may take the place of the folds
 
     @property
     def data(self) -> Data:
@@ -52,6 +58,13 @@ class Trial:
 
     def rows(self, index: Index | slice) -> Rows:
         return as_rows(self.data.X[index], "X")
+
+    def batches(self, X: Rows, active: Index | slice, size: float) -> Iterator[Rows]:
+        """X[active] in checked batches, for work that takes `size` bytes a row."""
+        index, everything = np.arange(X.shape[0])[active], isinstance(active, slice)
+        size += 24 * X.size / X.shape[0]
+        for part in self.run.batches(len(index), 0, size, "rows"):
+            yield as_rows(X[part if everything else index[part]], "X")
 
     def reweighted(self, weights: Array) -> "Trial":
         problem = self.problem._replace(data=replace(self.data, weights=weights))
@@ -77,15 +90,30 @@ class Trial:
         weights[order[size:]] = 0
         return self.reweighted(weights)
 
+    def within_reach(self, rank: int) -> "Trial":
+        """Hold out one random sample, if the factor that leave-one-out needs would not fit."""
+        n, run = self.data.n_active, self.run
+        if not self.flexible or not isinstance(self.scored, Folds):
+            return self
+        if self.is_approximate:
+            fits = 8 * n * rank <= MOST_FEATURE_BYTES and run.fits(16 * n * rank)
+        else:
+            fits = run.fits(costs.memory("cholesky", min(n, rank), 0))
+        size = min(SAMPLE_ROWS, int(SAMPLE_SHARE * n))
+        return self if fits else replace(self, plan=self.scored.merged_sample(size, run.rng()))
+
+    def active_data(self) -> Data:
+        """A checked copy of the rows of positive weight."""
+        data, active = self.data, self.data.active
+        weights = None if data.weights is None else data.weights[active]
+        return Data(self.rows(active).copy(), np.asfortranarray(data.y[active]), weights)
+
     @cached_property
     def compact(self) -> Problem:
         """The problem, for an exact fit. With `n_centers`, that has few rows: they are copied."""
-        data = self.data
         if self.options.n_centers is None or self.is_approximate:
             return self.problem
-        weights = None if data.weights is None else data.weights[data.active]
-        y = np.asfortranarray(data.y[data.active])
-        return self.problem._replace(data=Data(self.rows(data.active).copy(), y, weights))
+        return self.problem._replace(data=self.active_data())
 
     def fit(self, space: Space, alpha: Input) -> State:
         return fit_problem(space, self.compact, alpha, self.options, self.run)
