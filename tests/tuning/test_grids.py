@@ -96,6 +96,14 @@ def test_any_size(n, folds, intercept, targets, threads):
     check(model, kernel(X), y, w, list(ms.KFold(folds).split(X)))
 
 
+@pytest.mark.parametrize("width", [16, 48])
+def test_every_band_width(width, monkeypatch):
+    monkeypatch.setattr("cykrr.tuning.band._width", lambda n: width)
+    (X, y, w), kernel = make_data(450), RBF(gamma=0.5)
+    model = KRRModelCV(kernel, alphas=[1e-3, 0.1, 1, 3], cv=3, fit_intercept=True).fit(X, y, w)
+    check(model, kernel(X), y, w, list(ms.KFold(3).split(X)))
+
+
 @pytest.mark.parametrize("cv", [None, 3, ms.TimeSeriesSplit(2)], ids=repr)
 @pytest.mark.parametrize("form", ["precomputed", "callable", "sparse", "wide", "sparse wide"])
 def test_every_form_of_kernel(form, cv):

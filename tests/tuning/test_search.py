@@ -89,8 +89,13 @@ def test_a_sample_is_held_out_if_the_factor_does_not_fit():
     rest = KRRModel(model.kernel_, model.alpha_).fit(X[~held, :1], y[~held])
     assert held.sum() == 130
     np.testing.assert_allclose(model.cv_predictions_[held], rest.predict(X[held, :1]), atol=1e-3)
-    with pytest.raises(MemoryError, match="Leave-one-out"):
+    with pytest.raises(MemoryError, match=r"Leave-one-out.*cv=5"):
         model.set_params(alphas=[1]).fit(X[:, :1], y)
+
+
+def test_too_many_rows_are_refused_before_the_search():
+    with pytest.raises(MemoryError, match="n_centers"):
+        KRRModelCV().fit(*make_data(300_000))
 
 
 @pytest.mark.parametrize("intercept", [False, True])

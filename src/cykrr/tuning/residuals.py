@@ -12,7 +12,7 @@ from .._state import Space, State
 from .._types import Array, Rows
 from ..errors import LinAlgError
 from ..kernels import Function
-from ..solvers import singular
+from ..solvers import costs, singular
 from .folds import Folds, Validation
 from .sweeps import KernelSweep, LinearSweep, NystromSweep, Sweep
 from .trial import Residuals, Trial
@@ -128,6 +128,12 @@ class Path:
         if isinstance(plan, Folds) and not self._is_closed(plan):
             found = self._by_folds(plan, np.array([alpha]))
             return found.trained[0], found.held[0]
+        if isinstance(plan, Folds):
+            job, size = (
+                f"Leave-one-out on {self._rank:,} rows",
+                costs.memory("cholesky", self._rank, 0),
+            )
+            run.require(size, job, "pass cv=5 or validation=(X_val, y_val)")
         self.state = state = trial.fit(self.space, alpha)
         parts = (predictions(state, rows, run) for rows in trial.batches(data.X, data.active, 0))
         trained = trial.trained[0] - np.hstack(list(parts))

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._state import Space
 from .._types import Array
+from ..solvers import check_size
 from .families import Family, natural_alpha
 from .scores import Board, Profile, Scoring
 from .trial import Trial
@@ -154,6 +155,7 @@ class Search:
         boards: list[Board] = []
         best: dict[Family, Profile] = {}
         rank = max(trial.rank(family.space) for family in families)
+        check_size(rank, trial.options.solver, trial.run)  # before the samples, not after them
         for size in _sizes(trial, rank) if self.is_automatic(families) else [trial.data.n_active]:
             part = trial.sample(size).within_reach(rank)
             if part.held[0].size:
