@@ -18,6 +18,7 @@ _REFUSED: dict[str, dict[type[Kernel], str]] = {
     "predict_std": {Precomputed: "k(x, x) of a new row is unknown"},
     "predict_interval": {Precomputed: "k(x, x) of a new row is unknown"},
     "save": {Function: "a model file holds no code. Use pickle instead"},
+    "per_feature": {},
     "n_centers": {Precomputed: "the whole matrix is already computed"},
 }
 _NEEDS_DEFINITE = ("predict_std", "predict_interval", "n_centers")
@@ -30,6 +31,8 @@ def check(feature: str, kernel: Kernel, *, sparse: bool = False) -> None:
         reasons.append("it is not positive definite")
     if feature == "standardize" and sparse and not isinstance(kernel, DistanceKernel):
         reasons.append("centring would make the sparse X dense. Scale it yourself")
+    if feature == "per_feature" and not isinstance(kernel, DistanceKernel):
+        reasons.append("only rbf, laplacian and matern take a scale for each feature")
     if reasons:
         raise ValueError(f"{feature} does not work with the {kernel.name} kernel: {reasons[0]}.")
 

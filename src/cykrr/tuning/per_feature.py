@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _refusals
 from .._gram import Gram, System
 from .._scaling import column_means
 from .._simd import core
@@ -122,10 +123,7 @@ def _best_start(boards: list[Board]) -> Profile | None:
 def run(search: Search, trial: Trial, scoring: Scoring, families: list[Family]) -> list[Board]:
     """As `search.run`, and then the optimised candidate joins the last board."""
     if not any(isinstance(family.space.kernel, DistanceKernel) for family in families):
-        raise ValueError(
-            f"per_feature does not work with the {families[0].space.kernel.name} kernel: only "
-            "rbf, laplacian and matern take a scale for each feature."
-        )
+        _refusals.check("per_feature", families[0].space.kernel)
     boards = replace(search, rough=True).run(trial, scoring, families)
     start = _best_start(boards)
     if start is None:

@@ -68,7 +68,7 @@ class KernelSweep(Sweep):
         data, run = trial.compact.data, trial.run
         if isinstance(space.kernel, Linear):
             design = Design(space, data, self._intercept)
-            self._basis, self._encode = design.basis(), lambda X: design.centre(space.encode(X))
+            self._basis, self._encode = design.basis(), lambda X: design.lifted(space.encode(X))
         else:
             self._basis, self._encode = space.basis(data), space.encode
         K = self._basis.square(run)
