@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from reference import sample
 
-from cykrr import KRRModel, LinAlgError
+from cykrr import KRRModel, LinAlgError, metrics
 
 X, y = sample()
 
@@ -46,3 +46,13 @@ def test_leaving_out_a_row_that_the_fit_needs():
         KRRModel("precomputed", 0).fit([[0, 1], [1, 0]], [1, 2]).loo_predict()
     with pytest.raises(LinAlgError, match="row 2 alone"):
         KRRModel("linear", 0).fit([[1, 0], [2, 0], [0, 1]], [1, 2, 3]).loo_predict()
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+@pytest.mark.parametrize("params", [{}, {"kernel": "linear"}, {"n_centers": 10}])
+def test_deviations_and_scores_in_any_unit_of_y(params, unit):
+    plain, scaled = (KRRModel(fit_intercept=True, **params).fit(X, each) for each in (y, unit * y))
+    assert_allclose(scaled.predict_std(X), unit * plain.predict_std(X))
+    assert_allclose(scaled.score(X, unit * y), plain.score(X, y))
+    error = metrics.rmse(y, plain.predict(X))
+    assert_allclose(metrics.rmse(unit * y, scaled.predict(X)), unit * error)

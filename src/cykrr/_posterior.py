@@ -1,6 +1,6 @@
 """The model as a Gaussian process, for one alpha: all that leave-one-out and intervals need.
 
-Variances are relative. Multiplied by `signal`, they are in the squared units of y.
+Variances are relative. Their roots, multiplied by `amplitude`, are in the units of y.
 """
 
 from abc import ABC, abstractmethod
@@ -13,6 +13,7 @@ from ._gram import Gram, System
 from ._linear import Design
 from ._matmul import matmul
 from ._run import Run
+from ._scaling import root_of_dots
 from ._state import State
 from ._types import Array, Index, Rows
 from ._validation import dense
@@ -39,7 +40,7 @@ def held_out_by_leverage(residuals: Array, variance: Array, weights: Array) -> H
 
 class Posterior(ABC):
     noise: float  # the variance of a typical observation about the function
-    signal: Array  # one for each target
+    amplitude: Array  # one for each target
     factor: solvers.Factor
     _held_out: HeldOut | None = None
 
@@ -79,7 +80,7 @@ class DualPosterior(Posterior):
         self._u = self.factor.solve(np.ones((gram.size, 1)), run) if state.fit_intercept else None
         y = state.data.y[state.data.active][:, targets] - state.coefficients.intercept[targets]
         self.noise = float(np.median(self._ridge))
-        self.signal = np.maximum(np.mean(y * self._dual, axis=0), 0)
+        self.amplitude = root_of_dots(y, self._dual) / len(y) ** 0.5
 
     def variance(self, X: Rows, run: Run) -> Array:
         """k(x, x) - kᵀ A⁻¹ k + (1 - uᵀk)² / s."""
@@ -121,7 +122,8 @@ class FeaturePosterior(Posterior):
         y = y - (state.coefficients.intercept[targets] + design.mean @ slopes)
         self._residuals = y - design.times(slopes, run)
         self.noise = float(np.median(state.data.ridge(1)))
-        self.signal = (weights @ self._residuals**2 + alpha * (slopes**2).sum(axis=0)) / len(y)
+        misfit = root_of_dots(weights[:, None] * self._residuals, self._residuals)
+        self.amplitude = np.hypot(misfit, root_of_dots(alpha * slopes, slopes)) / len(y) ** 0.5
 
     def variance(self, X: Rows, run: Run) -> Array:
         columns = np.array(dense(self._design.centre(X)).T, order="F")

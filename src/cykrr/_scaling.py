@@ -29,6 +29,18 @@ def _largest(X: Rows, axis: int) -> Array:
     return np.where(largest > 0, largest, 1)
 
 
+def binary_units(X: Array) -> Array:
+    """A power of two near each column's size. Dividing by it is exact, and makes squares safe."""
+    return np.ldexp(0.5, np.frexp(np.abs(X).max(axis=0))[1])  # type: ignore[no-any-return]
+
+
+def root_of_dots(A: Array, B: Array) -> Array:
+    """sqrt(a·b) for each pair of columns, in any range of magnitudes; 0 if a·b is negative."""
+    a, b = binary_units(A), binary_units(B)
+    dots: Array = np.einsum("ij,ij->j", A / a, B / b)
+    return np.sqrt(np.maximum(dots, 0)) * np.sqrt(a) * np.sqrt(b)
+
+
 def inverse_norms(X: Rows) -> Array:
     """1 / |x| for each row, in any range of magnitudes; 0 for a row of zeros."""
     shrink = 1 / _largest(X, axis=1)

@@ -64,7 +64,7 @@ def _widths(
 
 def predict_std(state: State, X: Input, noise: bool, run: Run) -> Output:
     _refusals.check("predict_std", state.space.kernel)
-    return _widths(state, X, bool(noise), lambda found: np.sqrt(found.signal), run)
+    return _widths(state, X, bool(noise), lambda found: found.amplitude, run)
 
 
 def predict_interval(state: State, X: Input, coverage: float, run: Run) -> tuple[Output, Output]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ._scaling import binary_units
 from ._types import Array, Input
 from ._validation import as_floats, as_table, as_weights, dense
 from .errors import ShapeMismatchError
@@ -20,7 +21,9 @@ def _pair(y_true: Input, y_pred: Input) -> tuple[Array, Array]:
 def rmse(y_true: Input, y_pred: Input) -> float:
     """The root of the mean squared error, over all rows and targets."""
     true, pred = _pair(y_true, y_pred)
-    return float(np.sqrt(np.mean((true - pred) ** 2)))
+    errors = np.ravel(true - pred)
+    unit = binary_units(errors)
+    return float(unit * np.sqrt(np.mean((errors / unit) ** 2)))
 
 
 def mae(y_true: Input, y_pred: Input) -> float:
@@ -44,6 +47,8 @@ def r2(y_true: Input, y_pred: Input, sample_weight: Input = None) -> float:
         raise ShapeMismatchError(len(pred), len(true))
     true, pred = _pair(*(y[:, None] if y.ndim == 1 else y for y in (true, pred)))
     weights = as_weights(sample_weight, len(true))
+    unit = binary_units(true)
+    true, pred = true / unit, pred / unit
     error = np.average((true - pred) ** 2, axis=0, weights=weights)
     shifted = true - true[0 if weights is None else weights.argmax()]  # exactly 0 for a constant
     shifted -= np.average(shifted, axis=0, weights=weights)

@@ -8,6 +8,7 @@ from .._matmul import matmul
 from .._posterior import HeldOut, Posterior, held_out_by_leverage
 from .._prediction import predict
 from .._run import Run
+from .._scaling import root_of_dots
 from .._state import State
 from .._types import Array, Index, Rows
 from .equations import Equations
@@ -43,9 +44,10 @@ class NystromPosterior(Posterior):
         fitted = predict(state, data.X[data.active], run).reshape(data.n_active, -1)[:, targets]
         self._residuals = data.y[data.active][:, targets] - fitted
         # At the solution, alpha |θ|² = Σ w r (f - intercept).
-        penalty = self._residuals * (fitted - state.coefficients.intercept[targets])
-        total = self._weights @ self._residuals**2 + np.maximum(self._weights @ penalty, 0)
-        self.signal = total / data.n_active
+        weighted = self._weights[:, None] * self._residuals
+        penalty = root_of_dots(weighted, fitted - state.coefficients.intercept[targets])
+        misfit = root_of_dots(weighted, self._residuals)
+        self.amplitude = np.hypot(misfit, penalty) / data.n_active**0.5
 
     def _parts(self, X: Rows, run: Run) -> Array:
         """φᵀ H⁻¹ φ, and the gap."""
