@@ -8,6 +8,8 @@ import numpy as np
 from ._types import Array, Rows
 from ._validation import dense
 
+UNSURE_BITS = 16  # sums of the same rows in different orders differ in far fewer last bits
+
 
 def scale_rows(X: Rows, factors: Array) -> Rows:
     if isinstance(X, np.ndarray):
@@ -97,6 +99,16 @@ class Scaling:
             raise ValueError("X is too large to standardise: its differences overflow. Rescale it.")
         constant = deviation <= (sparse_rows or 4) * np.finfo(float).eps * np.abs(mean)
         return cls(np.zeros_like(mean) if sparse_rows else mean, np.where(constant, 1.0, deviation))
+
+    def rounded(self) -> Self:
+        """Nearly this scaling, without the last bits, which depend on how the rows were summed."""
+
+        def nearest(values: Array, size: Array) -> Array:
+            step = np.maximum(np.spacing(size) * 2**UNSURE_BITS, np.spacing(np.abs(values)))
+            return np.round(values / step) * step
+
+        deviation = nearest(self.deviation, self.deviation)
+        return type(self)(nearest(self.mean, deviation), deviation)
 
     def __call__(self, X: Rows) -> Rows:
         if isinstance(X, np.ndarray) or self.mean.any():

@@ -200,3 +200,14 @@ def test_refusals():
         model().fit(X, y).predict(lazy[:, :2])
     with pytest.raises(ValueError, match=r"'text' at row (0|300), column 1"):
         model().fit(dd.from_pandas(FRAME[["a"]].assign(b="text"), npartitions=2), y)
+
+
+@pytest.mark.parametrize("rows_per_chunk", [170, 700])
+def test_chunks_do_not_decide_which_standardised_centres_are_dropped(rows_per_chunk):
+    rows = np.random.default_rng(0).normal(5, 3, (3000, 2))
+    targets = np.sin(rows[:, 0])
+    model = KRRModel(n_centers=200, standardize=True)
+    expected = model.fit(rows, targets).predict(rows)
+    assert model.fit_report_.rank < 200
+    model.fit(da.from_array(rows, (rows_per_chunk, 2)), targets)
+    assert_allclose(model.predict(rows), expected, atol=1e-6)

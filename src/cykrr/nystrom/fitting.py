@@ -56,6 +56,8 @@ def fit(
     solver: str,
     run: Run,
 ) -> State:
+    if space.scaling is not None:  # its last bit can decide which centres the others span
+        space = replace(space, scaling=space.scaling.rounded())
     features = Features.of(space, centres.X, intercept, run)
     _check_resolution(features, len(centres.y), alphas)
     theta, report = _solve(source, survey, features, alphas, solver, run)
