@@ -118,3 +118,11 @@ def test_outer_products(shape, order, threads):
     with Run() as run:
         add_outer_products(rows, G, run)
     assert_allclose(np.tril(G), np.tril(1 + rows.T @ rows), 1e-12)
+
+
+@pytest.mark.parametrize(("offset", "intercept"), [(1e8, True), (1e5, True), (1e5, False)])
+def test_an_offset_in_y_does_not_loosen_the_tolerance(iterating, offset, intercept):
+    model = KRRModel(gamma=2, alpha=1e-3, n_centers=100, fit_intercept=intercept)
+    found = model.fit(X, y + offset).predict(QUERIES)
+    expected = model.set_params(solver="cholesky").fit(X, y + offset).predict(QUERIES)
+    assert_allclose(found, expected, rtol=0, atol=1e-6 * y.std())

@@ -14,13 +14,13 @@ from .source import Chunk, Source
 
 
 def _sums(
-    columns: Columns, dual: Array, intercept: Array, unit: Array, chunk: Chunk, run: Run
+    columns: Columns, dual: Array, shift: Array, offset: Array, unit: Array, chunk: Chunk, run: Run
 ) -> Array:
     """With r = w (y - f(x)) / unit: Σ k(x) r, and in a last row Σ r²."""
     basis, total = columns.basis, np.zeros((len(dual) + 1, len(unit)))
     flops = basis.size * (basis.flops + 4 * len(unit))
     for X, y, weights in chunk.blocks(flops, basis.size * basis.temporary_bytes, "pass", run):
-        r, part = np.asfortranarray((y - intercept) / unit), np.zeros_like(dual)
+        r, part = np.asfortranarray((y - offset) / unit - shift), np.zeros_like(dual)
         tiles, threads = basis.tiles(columns.space.encode(X)), run.threads(flops * len(y))
         core.add_residual_product(tiles, weights, dual, r, part, threads)
         part[: columns.intercept] = r.sum(axis=0)
@@ -41,7 +41,7 @@ class Residuals(NamedTuple):
         """Φᵀ W y - H θ; and a random vector of the size and shape of its rounding error."""
         features, unit = self.features, self.unit
         dual, intercept = features.split(theta)
-        task = partial(_sums, features.columns, dual, self.offset + unit * intercept, unit)
+        task = partial(_sums, features.columns, dual, intercept, self.offset, unit)
         sums = self.source.sum(task, run)
         noise = np.random.default_rng(0).standard_normal((features.size, 1))
         noise *= EPS * features.columns.largest()

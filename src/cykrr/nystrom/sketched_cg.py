@@ -69,7 +69,7 @@ def _tolerance(survey: Survey, features: Features, alphas: Array) -> Array:
     """For θ's error in the H-norm. A row's error is less, by the root of w or of alpha / k."""
     largest, y = features.columns.largest(), survey.y
     weight = np.clip(alphas / largest, survey.lightest, y.weight / survey.size)
-    tolerance = TOLERANCE * np.sqrt(weight) * np.maximum(y.deviation, 1e-3 * abs(y.mean))
+    tolerance = TOLERANCE * np.sqrt(weight) * np.where(y.deviation > 0, y.deviation, abs(y.mean))
     return np.where(tolerance > 0, tolerance, 1)
 
 
