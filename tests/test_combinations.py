@@ -204,3 +204,17 @@ def test_against_a_gaussian_process():
     mean, std = theirs.predict(X + 0.2, return_std=True)
     assert_close(ours.predict(X + 0.2), mean)
     assert_close(ours.predict_std(X + 0.2, noise=False), std)
+
+
+@pytest.mark.parametrize("features", [10, 300])
+@pytest.mark.parametrize("offset", [1e4, 1.7e9])
+def test_sparse_ridge_with_a_column_of_large_offset(offset, features):
+    X, y = sample(60, features)
+    X[:, 1:] *= X[:, 1:] > 1.8
+    X[:, 0] = np.round(X[:, 0] * 8) / 8
+    moved = csr_array(X + offset * np.eye(1, features))
+    model, plain = (KRRModel("linear", fit_intercept=True).fit(rows, y) for rows in (moved, X))
+    assert_close(model.predict(moved), Ridge().fit(X, y).predict(X), 1e-6)
+    assert_close(model.loo_predict(), plain.loo_predict(), 1e-6)
+    for queries in (moved, moved.toarray()):
+        assert_close(model.predict_std(queries), plain.predict_std(X), 1e-6)

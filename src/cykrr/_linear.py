@@ -5,6 +5,7 @@ Predictions come from the slopes Xᵀc, because a sum over the dual coefficients
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ._basis import Basis, PrecomputedBasis, finite
 from ._gram import Gram
 from ._matmul import add_outer_products, matmul
 from ._run import Run
-from ._scaling import column_means, scale_rows, squared_norms
+from ._scaling import column_means, scale_rows, squared_norms, subtract_row
 from ._simd import core
 from ._state import Coefficients, Space
 from ._types import Array, Rows
@@ -37,14 +38,26 @@ class Design:
         self.n_rows, self.n_features = self.X.shape
         self.weights = np.ones(self.n_rows) if data.weights is None else data.weights[data.active]
         self.by_features = self.n_features < self.n_rows
-        # Wide sparse rows stay sparse: the dual fit finds its intercept without centring.
-        self.centred = fit_intercept and (self.by_features or isinstance(X, np.ndarray))
-        self.mean = (
-            column_means(self.X, self.weights) if self.centred else np.zeros(self.n_features)
-        )
+        self.mean = column_means(self.X, self.weights) if fit_intercept else np.zeros(X.shape[1])
+        self.centred, self._offset = fit_intercept, self.mean
+        if fit_intercept and not isinstance(self.X, np.ndarray):
+            # Only a column that is mostly filled can hold a large offset, and stay as sparse.
+            filled = 2 * np.bincount(self.X.indices, minlength=self.n_features) > self.n_rows
+            self._offset = self.mean * filled
+            if not self.by_features:  # the dual fit finds its intercept without centring the rest
+                self.mean, self.centred = self._offset, bool(filled.any())
 
     def centre(self, X: Rows) -> Rows:
-        return dense(X) - self.mean if self.centred else X
+        if not self.centred:
+            return X
+        if self.by_features or isinstance(X, np.ndarray):
+            return dense(X) - self.mean
+        return subtract_row(X, self.mean)
+
+    @cached_property
+    def _sparse(self) -> tuple[Any, Array]:
+        """The sparse rows without their large offsets, and the means that are left in them."""
+        return subtract_row(self.X, self._offset), self.mean - self._offset
 
     @cached_property
     def _lift(self) -> float:
@@ -57,7 +70,12 @@ class Design:
         """
         if not self.centred:
             return X
-        return np.column_stack([dense(self.centre(X)), np.full(X.shape[0], self._lift)])
+        X, constant = self.centre(X), np.full((X.shape[0], 1), self._lift)
+        if isinstance(X, np.ndarray):
+            return np.hstack([X, constant])
+        from scipy.sparse import csr_array, hstack
+
+        return hstack([X, csr_array(constant)], "csr")
 
     def basis(self) -> Basis:
         return Linear()._basis(self.lifted(self.X))
@@ -79,11 +97,11 @@ class Design:
 
     def _sparse_gram(self, G: Array) -> bool:
         """Fill G by a sparse product, unless dense blocks are faster or centring would cancel."""
-        assert not isinstance(self.X, np.ndarray)
-        if self.X.nnz > 0.02 * self.n_rows * self.n_features:
+        X, mean = self._sparse
+        if X.nnz > 0.02 * self.n_rows * self.n_features:
             return False
-        squares = self.X.T.dot(scale_rows(self.X, self.weights)).toarray()  # type: ignore[union-attr]
-        offset = np.sqrt(self.weights.sum()) * self.mean
+        squares = X.T.dot(scale_rows(X, self.weights)).toarray()
+        offset = np.sqrt(self.weights.sum()) * mean
         if np.any(offset**2 > 0.75 * squares.diagonal()):
             return False
         np.subtract(squares, np.outer(offset, offset), out=G)
@@ -91,12 +109,14 @@ class Design:
 
     def times(self, slopes: Array, run: Run) -> Array:
         if not isinstance(self.X, np.ndarray):
-            return matmul(self.X, slopes, run) - self.mean @ slopes
+            X, mean = self._sparse
+            return matmul(X, slopes, run) - mean @ slopes
         return np.vstack([matmul(block, slopes, run) for _, block in self.blocks(run)])
 
     def transposed_times(self, V: Array, run: Run) -> Array:
         if not isinstance(self.X, np.ndarray):
-            return np.asfortranarray(self.X.T @ V - np.outer(self.mean, V.sum(axis=0)))
+            X, mean = self._sparse
+            return np.asfortranarray(X.T @ V - np.outer(mean, V.sum(axis=0)))
         total = np.zeros((self.n_features, V.shape[1]), order="F")
         for part, block in self.blocks(run):
             total += matmul(block.T, V[part], run)

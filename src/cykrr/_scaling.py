@@ -19,6 +19,13 @@ def scale_rows(X: Rows, factors: Array) -> Rows:
     return scaled
 
 
+def subtract_row(X: Any, row: Array) -> Any:
+    """Sparse X - row, which fills only the columns where `row` is not 0."""
+    from scipy.sparse import csr_array
+
+    return X - csr_array(np.ones((X.shape[0], 1))) @ csr_array(row[None]) if row.any() else X
+
+
 def squared_norms(X: Rows) -> Array:
     norms: Any = np.einsum("ij,ij->i", X, X) if isinstance(X, np.ndarray) else (X * X).sum(axis=1)
     return norms  # type: ignore[no-any-return]
