@@ -97,6 +97,8 @@ def test_headers_and_options(text, options):
         ("# note\n\n" + CLEAN + "\n5 kg,a,1\n", "line 9: '5 kg'"),
         (CLEAN + '1,"two\nlines",1\ninf,a,1\n', "line 8: 'inf'"),
         (CLEAN + "1,a,?\n", r"line 6: '\?' in column 'price'.*--missing"),
+        ("x,y\n?,1\n?,2\n?,3\n1.5,4\n2.5,5\n", r"line 2: '\?' in column 'x'.*--missing"),
+        ("x,y\n1.5,1\n#N/A,2\n#N/A,3\n", "line 3: '#N/A' in column 'x'.*--missing"),
         (CLEAN + "1,a\n", "line 6 has 2 cell"),
         (CLEAN + "1,5,a,2\n", "line 6 has 4 cell"),
         (CLEAN + '1,a,"2\n3,b,4\n', "line 6 opens a quote"),

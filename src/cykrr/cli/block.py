@@ -11,6 +11,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cykrr.cli.layout import NUMBER_LIKE, Layout
+from cykrr.cli.records import SPREADSHEET_ERROR
+
+# Perhaps a blank, so no evidence that its column is text.
+GAP = rf"^([-–—?.]+|n/a|none|{SPREADSHEET_ERROR.pattern})$"
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,8 @@ class Block:
             return True
         cells = self._number_text(column).drop_null()
         numbers = pc.sum(pc.match_substring_regex(cells, f"^{NUMBER_LIKE}$")).as_py()
-        return not len(cells) or bool(2 * numbers > len(cells))
+        gaps = pc.sum(pc.match_substring_regex(cells, GAP, ignore_case=True)).as_py()
+        return not len(cells) or bool(2 * numbers > len(cells) - gaps)
 
     def numbers(self, column: int) -> NDArray[np.float64]:
         """The column's values, NaN for a blank. Any other cell is an error that names its line."""
