@@ -73,8 +73,11 @@ def test_callables_are_called_per_pair():
         return np.exp(-np.sum((a - b) ** 2) / width)
 
     assert_same(X, Y, WEIGHTS, queries=X[:5] + 1, kernel=kernel, kernel_params={"width": 2})
-    assert_same(X.astype("f4"), y.astype("f4"), kernel=kernel, kernel_params={"width": 2})
     assert_same(X, y, kernel=Matern())
+    single = KernelRidge(kernel=kernel, kernel_params={"width": 2})
+    found = single.fit(X.astype("f4"), y.astype("f4")).predict(X.astype("f4"))
+    assert found.dtype == np.float32  # scikit-learn 1.6 gives float64 for a callable
+    assert_allclose(found, single.fit(X, y).predict(X), atol=1e-4)
 
 
 def test_precomputed():
