@@ -19,11 +19,13 @@ def scale_rows(X: Rows, factors: Array) -> Rows:
     return scaled
 
 
-def subtract_row(X: Any, row: Array) -> Any:
+def subtract_row(X: Any, row: Array) -> Rows:
     """Sparse X - row, which fills only the columns where `row` is not 0."""
     from scipy.sparse import csr_array
 
-    return X - csr_array(np.ones((X.shape[0], 1))) @ csr_array(row[None]) if row.any() else X
+    ones = csr_array(np.ones((X.shape[0], 1)))
+    moved: Rows = X - ones @ csr_array(row[None]) if row.any() else X
+    return moved
 
 
 def squared_norms(X: Rows) -> Array:
@@ -47,7 +49,8 @@ def root_of_dots(A: Array, B: Array) -> Array:
     """sqrt(a·b) for each pair of columns, in any range of magnitudes; 0 if a·b is negative."""
     a, b = binary_units(A), binary_units(B)
     dots: Array = np.einsum("ij,ij->j", A / a, B / b)
-    return np.sqrt(np.maximum(dots, 0)) * np.sqrt(a) * np.sqrt(b)
+    roots: Array = np.sqrt(np.maximum(dots, 0)) * np.sqrt(a) * np.sqrt(b)
+    return roots
 
 
 def inverse_norms(X: Rows) -> Array:
@@ -111,7 +114,7 @@ class Scaling:
         """Nearly this scaling, without the last bits, which depend on how the rows were summed."""
 
         def nearest(values: Array, size: Array) -> Array:
-            step = np.maximum(np.spacing(size) * 2**UNSURE_BITS, np.spacing(np.abs(values)))
+            step: Array = np.maximum(np.spacing(size) * 2**UNSURE_BITS, np.spacing(np.abs(values)))
             return np.round(values / step) * step
 
         deviation = nearest(self.deviation, self.deviation)

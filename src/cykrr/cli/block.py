@@ -14,7 +14,7 @@ from cykrr.cli.layout import NUMBER_LIKE, Layout
 from cykrr.cli.records import SPREADSHEET_ERROR
 
 # Perhaps a blank, so no evidence that its column is text.
-GAP = rf"^([-–—?.]+|n/a|none|{SPREADSHEET_ERROR.pattern})$"
+GAP = rf"^([-–—?.]+|n/a|{SPREADSHEET_ERROR.pattern})$"
 
 
 @dataclass(frozen=True)
