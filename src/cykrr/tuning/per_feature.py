@@ -143,6 +143,6 @@ def run(search: Search, trial: Trial, scoring: Scoring, families: list[Family]) 
         return board.best is board.profiles[-1]
 
     if not wins(boards[-1]) and search.is_automatic(families):  # one scale deserves a closer look
-        boards = search.run(trial, scoring, families)
+        boards = search.run(trial, scoring, families, start)
         wins(boards[-1])
     return boards

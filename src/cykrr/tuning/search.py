@@ -41,8 +41,8 @@ USUAL_ALPHAS = 14  # that a descent tries
 PROGRESS = 2e-4  # a step that gains a smaller share of the error ends the walk
 
 FIRST_ROWS = 1500  # the most rows on which the search ranges widely
-SEARCH_ROWS = 4000  # up to here all rows are searched, in a few seconds on two cores
-SEARCH_SHARE = 0.2  # of more rows: a search on these costs a third of a Cholesky fit to all
+SEARCH_ROWS = 3000  # up to here all rows are searched, in a few seconds on two cores
+SEARCH_SHARE = 0.15  # of more rows: a search on these costs about a third of a Cholesky fit to all
 GROWTH = 2.7
 MOST_STRETCH = 10  # times these numbers of rows, however few the features
 
@@ -150,10 +150,12 @@ class Search:
             visit([vertex])
         return min(found.values(), key=lambda profile: profile.error)
 
-    def run(self, trial: Trial, scoring: Scoring, families: list[Family]) -> list[Board]:
-        """A board for each sample, and last the one for all rows."""
+    def run(
+        self, trial: Trial, scoring: Scoring, families: list[Family], start: Profile | None = None
+    ) -> list[Board]:
+        """A board for each sample, and last the one for all rows. `start` is a good guess."""
         boards: list[Board] = []
-        best: dict[Family, Profile] = {}
+        best = {} if start is None else {start.family: start}
         rank = max(trial.rank(family.space) for family in families)
         check_size(rank, trial.options.solver, trial.run)  # before the samples, not after them
         for size in _sizes(trial, rank) if self.is_automatic(families) else [trial.data.n_active]:
