@@ -35,4 +35,9 @@ def test_only_the_outermost_loop_has_a_bar(capsys):
 def test_a_bar_that_starts_late_loses_no_item(quiet_items, monkeypatch):
     ticks = iter(range(9))
     monkeypatch.setattr(_progress, "time", type("Clock", (), {"monotonic": ticks.__next__}))
-    assert list(_progress.with_bar(range(5), "items", quiet_items)) == [0, 1, 2, 3, 4]
+    assert list(_progress.with_bar(range(5), "items", quiet_items, 5)) == [0, 1, 2, 3, 4]
+
+
+def test_iterations_are_counted_without_a_forecast(capsys):
+    KRRModel(solver="mixed_cg", progress=True).fit(*sample(300))
+    assert "conjugate gradients: 0it" in capsys.readouterr().err

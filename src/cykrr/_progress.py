@@ -15,12 +15,15 @@ def someone_is_watching() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
-def with_bar(items: Sequence[T], label: str, show_from: float) -> Iterator[T]:
-    """Yield the items, with a bar once the monotonic clock has passed `show_from`."""
+def with_bar(items: Sequence[T], label: str, show_from: float, total: int) -> Iterator[T]:
+    """Yield the items, with a bar once the monotonic clock has passed `show_from`.
+
+    With a `total` of 0, the bar is a plain count.
+    """
     for done, item in enumerate(items):
         if time.monotonic() >= show_from:
             from tqdm.auto import tqdm
 
-            yield from tqdm(items[done:], label, len(items), leave=False, initial=done)
+            yield from tqdm(items[done:], label, total, leave=False, initial=done)
             return
         yield item

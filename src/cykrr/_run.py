@@ -101,19 +101,23 @@ class Run:
         starts = self.track(range(0, count, step), label)
         return (slice(start, min(start + step, count)) for start in starts)
 
-    def track(self, items: Sequence[T], label: str) -> Iterable[T]:
-        """The items, with a progress bar unless an outer loop has one."""
+    def track(self, items: Sequence[T], label: str, *, ends_early: bool = False) -> Iterable[T]:
+        """The items, with a progress bar unless an outer loop has one.
+
+        A loop that `ends_early` gets a count, since a forecast from its limit would be far out.
+        """
         if len(items) < 2 or not self._progress:
             return items
+        total = 0 if ends_early else len(items)
         if self._progress != "auto":
-            return self._tracked(items, label, 0)
+            return self._tracked(items, label, 0, total)
         if _progress.someone_is_watching():
-            return self._tracked(items, label, _progress.QUIET_SECONDS)
+            return self._tracked(items, label, _progress.QUIET_SECONDS, total)
         return items
 
-    def _tracked(self, items: Sequence[T], label: str, delay: float) -> Iterator[T]:
+    def _tracked(self, items: Sequence[T], label: str, delay: float, total: int) -> Iterator[T]:
         progress, self._progress = self._progress, False
         try:
-            yield from _progress.with_bar(items, label, self._started + delay)
+            yield from _progress.with_bar(items, label, self._started + delay, total)
         finally:
             self._progress = progress

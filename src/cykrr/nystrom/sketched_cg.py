@@ -83,7 +83,7 @@ def _iterate(
         raise Unsolved("rounding would hide whether the tolerance is met")
     P = Z = precondition(R)
     history: list[float] = []
-    for _ in run.track(range(limit), "conjugate gradients"):
+    for _ in run.track(range(limit), "conjugate gradients", ends_early=True):
         squares = dots(R, Z) / goal  # R·Z is about the squared H-norm of the error
         history.append(math.sqrt(squares.max()))
         if history[-1] <= 1:

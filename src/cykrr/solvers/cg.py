@@ -60,7 +60,7 @@ def _iterate(
     P = Z = precondition(R)
     energy = dots(R, Z)
     open_, history = np.count_nonzero(R, axis=0) > 0, [1.0]
-    for done in run.track(range(1, limit + 1), "conjugate gradients"):
+    for done in run.track(range(1, limit + 1), "conjugate gradients", ends_early=True):
         AP = system.product(P, run)
         curvature = dots(P, AP)
         if not np.all(curvature[open_] > 0):

@@ -115,7 +115,8 @@ class Search:
 
     def explore(self, rival: float = math.inf) -> float:
         """Grow the factor while that pays, and can beat the cost `rival`. Returns the cost left."""
-        for _ in self._run.track(range(2 * self._system.size + 3), "low-rank factor"):
+        steps = range(2 * self._system.size + 3)
+        for _ in self._run.track(steps, "low-rank factor", ends_early=True):
             if not self._advance(rival):
                 break
         return self._cost(self._factor.rank, self._itemsize)
