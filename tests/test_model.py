@@ -98,6 +98,14 @@ def test_linear_with_an_intercept(offset):
     assert_allclose(model.predict(offset + column(0, 3)), [301 / 3, 307 / 3], rtol=1e-8)
 
 
+def test_a_precomputed_kernel_is_not_copied_again_for_a_zero_weight():
+    rows, targets = sample(2000)
+    K, weights = RBF(gamma=0.1)(rows), np.arange(2000) > 0
+    model = KRRModel("precomputed", solver="lowrank_cg", max_memory="8MB")
+    assert peak_bytes(lambda: model.fit(K, targets, weights)) < K.nbytes + 16e6
+    assert_allclose(model.predict(K), KRRModel(gamma=0.1).fit(rows[1:], targets[1:]).predict(rows))
+
+
 def test_linear_with_weights():
     rows, model = column(1, 2, 3), KRRModel("linear")
     assert model.fit(rows, [1, 3, 100], [2, 1, 0]).predict([1]) == pytest.approx(8 / 7)

@@ -6,7 +6,7 @@ them are written once, on tiles.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -198,27 +198,38 @@ def compiled_basis(formula: core.Formula, rows: Rows) -> CompiledBasis:
     return DirectBasis(formula, rows)
 
 
+class _SomeRows:
+    """K[active], copied only a few rows at a time."""
+
+    def __init__(self, K: Rows, active: Index) -> None:
+        self._K, self._active, self.shape = K, active, (len(active), K.shape[1])
+
+    def __getitem__(self, index: Index | slice) -> Rows:
+        return self._K[self._active[index]]
+
+
 class PrecomputedBasis(Basis):
     """Each row holds its kernel values against all training rows, of which `active` count."""
 
     flops = STORED_FLOPS
 
     def __init__(self, K: Rows, active: Index | slice = slice(None)) -> None:
-        super().__init__(K[active])
-        self._active = active
+        super().__init__(K if isinstance(active, slice) else cast(Rows, _SomeRows(K, active)))
+        self._K, self._active = K, active
         self._diagonal = np.array(K.diagonal()[active])
 
     def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
-        values = dense(X) if isinstance(self._active, slice) else dense(X).take(self._active, 1)
-        return core.StoredTiles(values, 0)
+        if isinstance(self._active, slice):
+            return core.StoredTiles(dense(X), 0)
+        return core.StoredTiles(dense(X[:]).take(self._active[first:], 1), first)
 
     def diagonal(self, X: Rows) -> Array:
         assert X is self.rows, "k(x, x) is known only for the training rows"
         return self._diagonal
 
     def among(self, index: Index, run: Run) -> Array:
-        columns = index if isinstance(self._active, slice) else self._active[index]
-        return dense(self.rows[index[:, None], columns])
+        index = index if isinstance(self._active, slice) else self._active[index]
+        return dense(self._K[index[:, None], index])
 
 
 class FunctionBasis(Basis):
