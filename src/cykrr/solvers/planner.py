@@ -48,7 +48,8 @@ def check_size(n: int, solver: str, run: Run, targets: int = 1) -> None:
     least = "lowrank_cg" if solver == "auto" else solver
     size = costs.memory(least, n, targets)
     if not run.fits(size):
-        remedy = "fit fewer targets at a time" if least == "lowrank_cg" else _WAYS_OUT
+        fewer = "fit fewer targets at a time" if targets > 2 else "approximate with n_centers"
+        remedy = fewer if least == "lowrank_cg" else _WAYS_OUT
         run.require(size, f"solver={solver!r} on {n:,} rows", remedy)
     if n > MAX_ROWS:
         raise MemoryError(
