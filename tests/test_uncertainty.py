@@ -56,3 +56,11 @@ def test_deviations_and_scores_in_any_unit_of_y(params, unit):
     assert_allclose(scaled.score(X, unit * y), plain.score(X, y))
     error = metrics.rmse(y, plain.predict(X))
     assert_allclose(metrics.rmse(unit * y, scaled.predict(X)), unit * error)
+
+
+def test_deviations_when_rounding_alone_defeats_cholesky():
+    rows = np.random.default_rng(0).uniform(-2, 2, (300, 1))
+    tiny, small = (KRRModel(gamma=0.2, alpha=a).fit(rows, np.sin(*rows.T)) for a in (2e-15, 1e-12))
+    assert tiny.fit_report_.solver == "lu"
+    assert tiny.predict_std(rows).max() < 1e-6
+    assert tiny.predict_std([40]) == pytest.approx(small.predict_std([40]), rel=0.2)

@@ -14,6 +14,7 @@ from ._run import Run
 from ._state import State
 from ._types import Array, Index, Input, Output, Rows
 from ._validation import as_queries
+from .kernels import Function
 from .solvers.lu import LU
 
 
@@ -42,7 +43,8 @@ def _widths(
     total: Output = 0
 
     def add_group(found: Posterior, targets: Index | slice) -> Output:
-        if isinstance(found.factor, LU):  # Cholesky failed
+        # Cholesky failed. A built-in kernel that gets here is definite, and only rounding hid it.
+        if isinstance(found.factor, LU) and isinstance(state.space.kernel, Function):
             raise ValueError(
                 "a standard deviation or an interval needs a positive definite kernel, and this "
                 "one's matrix is not. Use another kernel, or raise alpha if it is nearly 0."
