@@ -207,3 +207,10 @@ def test_cells_and_lines_do_not_depend_on_blocks(monkeypatch, rows, sep, block_c
     assert block.numbers(0).tolist() == [x for x, _ in rows]
     assert block.text(1).to_pylist() == [note.strip() for _, note in rows]
     assert_array_equal(block.lines, np.cumsum([2] + [1 + n.count("\n") for _, n in rows[:-1]]))
+
+
+@pytest.mark.parametrize("option", ["--gamma=-1", "--alpha=nan", "--alpha=0,1"])
+def test_a_bad_setting_is_refused_by_its_own_name(option, capsys):
+    with pytest.raises(SystemExit):
+        arguments(CLEAN, option)
+    assert "is not a number of at least 0" in capsys.readouterr().err

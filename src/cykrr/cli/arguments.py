@@ -1,6 +1,8 @@
 """The commands and their options."""
 
+import math
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+from contextlib import suppress
 from pathlib import Path
 
 KERNELS = ["rbf", "laplacian", "matern", "polynomial", "linear", "sigmoid", "cosine", "chi2"]
@@ -42,8 +44,8 @@ def _add_fit(parser: ArgumentParser) -> None:
 
     add = parser.add_argument_group("model (what is not given is tuned)").add_argument
     add("--kernel", type=str.lower, choices=KERNELS, help="default: the better of rbf, laplacian")
-    add("--gamma", type=float, help="the kernel's scale, on the standardised features")
-    add("--alpha", type=float, help="the ridge penalty")
+    add("--gamma", type=_from_zero, help="the kernel's scale, on the standardised features")
+    add("--alpha", type=_from_zero, help="the ridge penalty")
     add("--per-feature", action="store_true", help="tune one scale for each feature")
     add("--n-centers", type=int, metavar="M", help="approximate with M centres, for large tables")
     add("--no-standardize", dest="standardize", action="store_false", help="keep features' units")
@@ -109,6 +111,13 @@ def _picture(text: str) -> Path:
     if Path(text).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ArgumentTypeError(f"{text!r} must end in .png, .svg or .pdf")
     return Path(text)
+
+
+def _from_zero(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise ArgumentTypeError(f"{text!r} is not a number of at least 0, such as 0.1 or 1e-3")
 
 
 def _coverage(text: str) -> float:
