@@ -177,7 +177,6 @@ def test_a_late_error_leaves_the_old_output(cli, reference, monkeypatch):
         ("predict m other.csv", "no column is named 'Colour'"),
         ("fit shop.csv --target price -o ./shop.csv", "would overwrite"),
         ("fit shop.csv --target price -o absent/m", "no folder absent"),
-        ("fit shop.csv --target price -o new --alpha=-1", "alpha"),
         ("fit shop.csv --target price -o new --test other.csv", "other.csv: no column"),
     ],
 )

@@ -37,7 +37,8 @@ class Spectrum:
 
     def _pivots(self, rows: int) -> Array:
         L, _, rank, _ = lapack.dpstrf(self._patch[:rows, :rows].T, PATCH_TOLERANCE, lower=True)
-        return np.square(L.diagonal()[:rank])
+        pivots: Array = np.square(L.diagonal()[:rank])
+        return pivots
 
     @cached_property
     def _patch_pivots(self) -> Array:
