@@ -43,7 +43,7 @@ def add_residual_product(
 
     The sums are compensated, because an ill-conditioned solve magnifies their errors.
     """
-    cdef Grid grid = make_grid(tiles, 0, V.shape[1])
+    cdef Grid grid = make_grid(tiles, 0, V.shape[1], 1)
     cdef int part, parts = min(threads, grid.down)
     cdef Scratch memory = Scratch(parts, grid.count // grid.down * grid.height * grid.width)
     cdef Py_ssize_t down, size = V.shape[0] * V.shape[1]
@@ -73,7 +73,7 @@ cdef void scatter_tile(Place at, Compressed S, Matrix out) noexcept nogil:
 
 def add_sparse_product(Compressed S, Tiles tiles, double[:, ::1] out, int threads):
     """out += S K(X, Z), for S in CSC form. Threads share the rows of Z."""
-    cdef Grid grid = make_grid(tiles, 0, 0)
+    cdef Grid grid = make_grid(tiles, 0, 0, 1)
     grid.width = min(grid.width, round_up(ceil_div(grid.cols, threads), STRIP))
     cdef Scratch memory = Scratch(threads, grid.height * grid.width)
     cdef Matrix result = as_matrix[double](out)

@@ -6,6 +6,10 @@
 from cython.parallel cimport threadid
 from libc.string cimport memset
 
+cdef enum:
+    MANY_TARGETS = 48  # for each thread: then making every tile itself beats merging its sums
+    MOST_SUMS = 1024  # columns of partial sums, over all threads
+
 
 cdef inline void copy_scaled(
     real* out, const double* values, double factor, const double* scale, Py_ssize_t count
@@ -21,7 +25,7 @@ cdef inline void copy_scaled(
 
 def write_block(Tiles tiles, real[:, ::1] out, int threads):
     """out = K(X, Z)."""
-    cdef Grid grid = make_grid(tiles, 0, 0)
+    cdef Grid grid = make_grid(tiles, 0, 0, threads)
     cdef Scratch memory = Scratch(threads, grid.height * grid.width)
     cdef Py_ssize_t index, i
     cdef Place at
@@ -45,7 +49,7 @@ def write_panel(
     A is the Gram matrix with `diagonal` in place of its own; S is diag(scale), or I for None.
     """
     cdef Py_ssize_t first = tiles.cols - panel.shape[0], index, i, row, col
-    cdef Grid grid = make_grid(tiles, first, 0)
+    cdef Grid grid = make_grid(tiles, first, 0, threads)
     cdef Scratch memory = Scratch(threads, grid.height * grid.width)
     cdef const double* s = NULL
     cdef Place at
@@ -80,7 +84,7 @@ cdef inline Matrix zeros(double* memory, Py_ssize_t rows, Py_ssize_t cols) noexc
 cdef void add_parts(Scratch sums, int parts, Matrix out) noexcept nogil:
     """Add each part's column-major sums to `out`, in a fixed order."""
     cdef Py_ssize_t part, i, j
-    for j in range(out.cols):
+    for j in prange(out.cols, num_threads=parts if out.cols > FEW_COLUMNS else 1):
         for part in range(parts):
             for i in range(out.rows):
                 entry(out, i, j)[0] += sums.part(part)[j * out.rows + i]
@@ -100,11 +104,11 @@ cdef void multiply_tiles(
 
 def add_product(Tiles tiles, const double[:, :] V, double[:, :] out, int threads):
     """out += K(X, Z) V. Threads share the rows of X or, when those are few, the rows of Z."""
-    cdef Grid grid = make_grid(tiles, 0, V.shape[1])
+    cdef Grid grid = make_grid(tiles, 0, V.shape[1], threads)
     cdef Scratch memory = Scratch(threads, grid.height * grid.width), sums
     cdef Matrix v = as_matrix[double](V), result = as_matrix[double](out)
     cdef Py_ssize_t index, part
-    if threads == 1 or grid.down >= 8 * threads:
+    if grid.down % threads == 0 or grid.down >= 8 * threads:
         for index in prange(grid.down, nogil=True, num_threads=threads, schedule="dynamic"):
             multiply_tiles(
                 tiles, grid, index, grid.count, grid.down, v, result, memory.part(threadid())
@@ -133,7 +137,7 @@ cdef void multiply_pairs(
     cdef double* values
     if at.col + at.tile.cols <= first + at.row + 1:
         return
-    if plain == V.cols and at.col >= first + at.row + at.tile.rows:  # nothing to overwrite
+    if plain >= V.cols and at.col >= first + at.row + at.tile.rows:  # nothing to overwrite
         at.tile, at.col = tiles.read(at.row, at.col, at.tile), at.col - first
         multiply_both_ways(at, V, out)
         return
@@ -159,13 +163,24 @@ def add_symmetric_product(
     Columns of V from `plain` on are multiplied by |K| instead. Summing a panel at a time keeps
     the rounding error small enough to verify a solution.
     """
-    cdef Grid grid = make_grid(tiles, first, plain)
+    cdef int part, parts = min(threads, max(1, MOST_SUMS // V.shape[1]))
+    cdef bint by_targets = V.shape[1] >= MANY_TARGETS * parts
+    cdef Grid grid = make_grid(tiles, first, V.shape[1], 1 if by_targets else parts)
+    parts = min(threads, V.shape[1] // MANY_TARGETS) if by_targets else min(parts, grid.count)
     cdef Matrix v = below(as_matrix[double](V), first), partial
     cdef Matrix result = below(as_matrix[double](out), first)
-    cdef int part, parts = min(threads, grid.count)
-    cdef Scratch memory = Scratch(parts, grid.height * grid.width)
-    cdef Scratch sums = Scratch(parts, v.rows * v.cols)
-    cdef Py_ssize_t index
+    cdef Scratch memory = Scratch(parts, grid.height * grid.width), sums
+    cdef Py_ssize_t index, col, cols = ceil_div(v.cols, parts)
+    if by_targets:
+        for part in prange(parts, nogil=True, num_threads=parts, schedule="static"):
+            col = part * cols
+            for index in range(grid.count):
+                multiply_pairs(
+                    tiles, locate(grid, index, memory.part(part)), first,
+                    cols_of(v, col, cols), max(0, plain - col), cols_of(result, col, cols),
+                )
+        return
+    sums = Scratch(parts, v.rows * v.cols)
     for part in prange(parts, nogil=True, num_threads=parts, schedule="static"):
         partial = zeros(sums.part(part), v.rows, v.cols)
         for index in range(grid.count * part // parts, grid.count * (part + 1) // parts):

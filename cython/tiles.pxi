@@ -61,17 +61,24 @@ cdef struct Place:
     Matrix tile
 
 
-cdef Grid make_grid(Tiles tiles, Py_ssize_t first, Py_ssize_t targets) noexcept:
-    """Cover the columns from `first` on. Many targets mean a GEMM per tile, and so large tiles."""
+cdef Grid make_grid(Tiles tiles, Py_ssize_t first, Py_ssize_t targets, int threads) noexcept:
+    """Cover the columns from `first` on with equal tiles, as many for each thread.
+
+    Many targets mean a GEMM per tile, and so large tiles.
+    """
     cdef Grid grid
     cdef bint large = targets > FEW_COLUMNS and tiles.area < LARGE_SIDE * LARGE_SIDE
-    cdef Py_ssize_t area = LARGE_SIDE * LARGE_SIDE if large else tiles.area
+    cdef Py_ssize_t area = LARGE_SIDE * LARGE_SIDE if large else tiles.area, across, span
     grid.rows, grid.cols, grid.first = tiles.rows, tiles.cols, first - first % STRIP
     grid.down = ceil_div(grid.rows, LARGE_SIDE if large else tiles.height)
+    if 1 < grid.down < 4 * threads and grid.rows >= 64 * threads:
+        grid.down = round_up(grid.down, threads)
     grid.height = ceil_div(grid.rows, grid.down)
+    grid.down, span = ceil_div(grid.rows, grid.height), grid.cols - grid.first
     grid.width = min(area // grid.height, SMALL_TILE if area <= 8 * SMALL_TILE else 512)
-    grid.width = round_up(min(grid.width, grid.cols - grid.first), STRIP)
-    grid.count = grid.down * ceil_div(grid.cols - grid.first, grid.width)
+    across = round_up(ceil_div(span, round_up(grid.width, STRIP)), ceil_div(threads, grid.down))
+    grid.width = round_up(ceil_div(span, across), STRIP)
+    grid.count = grid.down * ceil_div(span, grid.width)
     return grid
 
 

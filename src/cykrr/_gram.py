@@ -62,7 +62,7 @@ class Gram:
         out = np.zeros(V.shape, order="F")
         plain = plain if self.basis.signed else V.shape[1]
         threads = run.threads(self.size**2 * (self.flops / 2 + 2 * V.shape[1]))
-        step = run.batch_size(4 * self.size * self.columns[0].stop, 8 * self.size * threads)
+        step = run.batch_size(4 * self.size * self.columns[0].stop)
         for part, tiles in self.panels(run, "product"):
             for first in range(0, V.shape[1], step):
                 some = slice(first, first + step)

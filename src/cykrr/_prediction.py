@@ -34,7 +34,8 @@ def for_each_batch(
     if not table.shape[0]:  # the compiled code needs a row, and any row gives the shape
         empty = compute(state.data.X[:1])[:0]
         return empty[:, 0] if state.flat else empty
-    size += 48 * table.nnz / table.shape[0] if stays_sparse else 24 * table.shape[1]
+    copies = 1 + (table.dtype != np.float64) + (state.space.scaling is not None)
+    size += 48 * table.nnz / table.shape[0] if stays_sparse else 8 * copies * table.shape[1]
     out: Any = None
     for part in run.batches(table.shape[0], flops, size, "predicting"):
         values = finite(compute(as_rows(table[part], "X", first_row=first_row + part.start)))
