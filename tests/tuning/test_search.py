@@ -132,3 +132,11 @@ def test_per_feature_keeps_to_given_alphas_and_to_alphas_per_target():
     model = KRRModelCV(per_feature=True, alpha_per_target=True).fit(X, Y)
     assert model.gamma_.shape == (3,)
     assert model.alpha_[0] < model.alpha_[1]
+
+
+def test_noise_free_data_keeps_a_ridge_above_rounding():
+    X, y = make_data(900, noise=0)
+    model = KRRModelCV().fit(X[:300], y[:300])
+    low, high = model.predict_interval(X[300:])
+    assert model.alpha_ > 0.99e-13
+    assert np.mean((low <= y[300:]) & (y[300:] <= high)) > 0.8

@@ -12,7 +12,7 @@ from cykrr.plot import error_surface, predicted_vs_actual
 
 def draw(path: Path, model: KRRModelCV, training: Rows, test: Rows | None) -> None:
     """Held-out predictions against actual values, and the error surface if there was a search."""
-    was_searched = len(model.cv_results_["rmse"]) > 1
+    was_searched = len(model._found.surface["rmse"]) > 1
     figure = Figure(figsize=(12 if was_searched else 6, 5), layout="constrained")
     ax = figure.add_subplot(1, 1 + was_searched, 1)
     if test:

@@ -33,7 +33,8 @@ class Lattice(NamedTuple):
         return round(8 * math.log(value / unit, self.base))
 
 
-GAMMAS, ALPHAS = Lattice(2, -8 * 40, 8 * 40), Lattice(10, -8 * 16, 8 * 8)
+GAMMAS = Lattice(2, -8 * 40, 8 * 40)
+ALPHAS = Lattice(10, -8 * 13, 8 * 8)  # a smaller ridge is lost in rounding, and spoils intervals
 FIRST_GAMMAS, FIRST_GAMMA_STEPS = (0, -16, -32, -48, 16, 32), (16, 8)  # 1/64 to 16 times the unit
 LATER_GAMMA_STEPS = (6,)  # from the best gamma of a smaller sample
 FIRST_ALPHAS, ALPHA_STEPS = range(8, -49, -8), (8, 4, 2)  # 10 down to 1e-6 times the unit
