@@ -20,6 +20,7 @@ from .base import FitReport, Solution, Targets, Unsolved
 STOP = 1e-17
 ACCEPT = 1e-15
 ROUNDS = 3  # of iterating and verifying; a later one repairs the drift of the recurrence
+SHARED_TARGETS = 4  # up to here, as many again add less to a product than its kernel values cost
 PATIENCE = 20  # iterations before their rate is judged
 
 Preconditioner = Callable[[Array], Array]
@@ -55,13 +56,16 @@ def _hopeless(history: list[float], limit: int) -> bool:
 
 def _iterate(
     system: System, precondition: Preconditioner, Y: Array, C: Array, R: Array, limit: int, run: Run
-) -> int:
-    """Improve C, whose residual is R, in place. Returns the number of iterations."""
+) -> tuple[int, Array]:
+    """Improve C, whose residual is R, in place. Returns the iterations, and the true residual."""
     P = Z = precondition(R)
-    energy = dots(R, Z)
+    energy, count = dots(R, Z), Y.shape[1]
     open_, history = np.count_nonzero(R, axis=0) > 0, [1.0]
     for done in run.track(range(1, limit + 1), "conjugate gradients", ends_early=True):
-        AP = system.product(P, run)
+        # Near the end, A C comes from the same pass over K, which saves a pass to verify.
+        closing = count <= SHARED_TARGETS and history[-1] ** 2 < 10 * STOP * history[-2:][0]
+        products = system.product(np.hstack([P, C]).copy("F") if closing else P, run)
+        AP, AC = products[:, :count], products[:, count:]
         curvature = dots(P, AP)
         if not np.all(curvature[open_] > 0):
             raise Unsolved("the matrix is not positive definite")
@@ -71,7 +75,7 @@ def _iterate(
         errors = backward_errors(system, R, C, Y)
         open_ &= errors > STOP
         if not open_.any():
-            return done
+            return done, Y - AC - step * AP if closing else Y - system.product(C, run)
         history.append(min(float(errors.max()), history[-1]))
         if _hopeless(history, limit):
             break
@@ -99,8 +103,8 @@ def solve(
     Y = targets.values / unit
     C, R, iterations = np.zeros_like(Y), Y.copy("F"), 0
     for _ in range(ROUNDS):
-        iterations += _iterate(system, precondition, Y, C, R, max(limit - iterations, 2), run)
-        R = Y - system.product(C, run)
+        done, R = _iterate(system, precondition, Y, C, R, max(limit - iterations, 2), run)
+        iterations += done
         error = float(backward_errors(system, R, C, Y).max())
         if error <= ACCEPT:
             C *= unit

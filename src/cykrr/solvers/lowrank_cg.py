@@ -75,7 +75,8 @@ class Search:
 
     def _iterations(self, rank: float, itemsize: int) -> float:
         """A fit to the counts seen on the same data, good to about 30%."""
-        now = 18 * self._factor.coupling**0.35 * self._factor.excess**0.13
+        coupling = self._factor.coupling
+        now = 18 * max(coupling**0.35, coupling**0.23) * self._factor.excess**0.13
         rounding = math.sqrt(self._condition) / 120 if itemsize == 4 else 0
         return 3.5 + math.hypot(rounding, now * math.exp(-EXCESS_POWER * self._fall(rank)))
 

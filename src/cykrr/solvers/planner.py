@@ -43,11 +43,8 @@ Attempt = tuple[str, Callable[[], Solution]]
 
 def check_size(n: int, solver: str, run: Run, targets: int = 1) -> None:
     """Refuse, before any work, a system that is too large."""
-    if n <= SMALL_ROWS and targets == 1 and run.fits(2 * SMALL_BYTES):
-        return
     least = "lowrank_cg" if solver == "auto" else solver
-    size = costs.memory(least, n, targets)
-    if not run.fits(size):
+    if not run.fits(size := costs.memory(least, n, targets)):
         fewer = "fit fewer targets at a time" if targets > 2 else "approximate with n_centers"
         remedy = fewer if least == "lowrank_cg" else _WAYS_OUT
         run.require(size, f"solver={solver!r} on {n:,} rows", remedy)
