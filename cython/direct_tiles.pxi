@@ -29,6 +29,7 @@ cdef inline void add_terms(
     Term term,
     const double* weight,
     Matrix X,
+    bint paired,
     const double* strip,
     Py_ssize_t start,
     Py_ssize_t stop,
@@ -61,8 +62,9 @@ cdef inline void add_terms(
             lower[lane] += lower_out[lane]
     for lane in range(STRIP):
         upper_out[lane] = upper[lane]
-    for lane in range(STRIP):
-        lower_out[lane] = lower[lane]
+    if paired:  # as a constant, it removes the second row's work
+        for lane in range(STRIP):
+            lower_out[lane] = lower[lane]
 
 
 cdef inline void sum_terms(
@@ -74,10 +76,12 @@ cdef inline void sum_terms(
         stop = min(start + FEATURE_BLOCK, X.cols)
         for pair in range(ceil_div(X.rows, 2)):
             x = rows_of(X, 2 * pair, 2)
-            if weight == NULL:  # as a constant, it removes the multiplication
-                add_terms(term, NULL, x, strip, start, stop, below(out, 2 * pair))
+            if x.rows == 1:
+                add_terms(term, weight, x, False, strip, start, stop, below(out, 2 * pair))
+            elif weight == NULL:  # as a constant, it removes the multiplication
+                add_terms(term, NULL, x, True, strip, start, stop, below(out, 2 * pair))
             else:
-                add_terms(term, weight, x, strip, start, stop, below(out, 2 * pair))
+                add_terms(term, weight, x, True, strip, start, stop, below(out, 2 * pair))
         start = stop
 
 

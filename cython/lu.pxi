@@ -9,7 +9,7 @@ from libc.math cimport fabs
 cdef enum:
     LU_LEAF = 8  # columns of a panel that are factored one by one
     SWAP_COLUMNS = 8  # swapped together, so that their cache misses overlap
-    LU_GROUP = 3  # panels updated by one GEMM, which packs the factored panel once for them all
+    LU_GROUP = 5  # panels updated by one GEMM, which packs the factored panel once for them all
     MIRROR_BLOCK = 32  # two such blocks fit in L1 together
 
 

@@ -25,27 +25,46 @@ cdef void substitute_one(const real* t, real* b, Matrix T, Matrix B, bint unit) 
             x[i] -= t[i * T.row_step + k * T.col_step] * x[k]
 
 
+cdef void substitute_strip(
+    const real* t, real* x, Py_ssize_t step, Matrix T, bint unit
+) noexcept nogil:
+    """Forward substitution on STRIP adjacent columns, one in each vector lane. Rows of x are `step`
+    apart, and are taken in pairs that share each load."""
+    cdef Py_ssize_t pair, i, j, k, lane
+    cdef real upper[STRIP]
+    cdef real lower[STRIP]
+    cdef real a, b, link
+    for pair in range(ceil_div(T.rows, 2)):
+        i, j = 2 * pair, min(2 * pair + 1, T.rows - 1)
+        for lane in range(STRIP):
+            upper[lane], lower[lane] = x[i * step + lane], x[j * step + lane]
+        for k in range(i):
+            a, b = t[i * T.row_step + k * T.col_step], t[j * T.row_step + k * T.col_step]
+            for lane in range(STRIP):
+                upper[lane] -= a * x[k * step + lane]
+                lower[lane] -= b * x[k * step + lane]
+        a = 1 if unit else 1 / t[i * (T.row_step + T.col_step)]
+        b = 1 if unit else 1 / t[j * (T.row_step + T.col_step)]
+        link = t[j * T.row_step + i * T.col_step]
+        for lane in range(STRIP):  # first, so that an odd last row ends with its own value
+            x[j * step + lane] = (lower[lane] - link * (upper[lane] * a)) * b
+        for lane in range(STRIP):
+            x[i * step + lane] = upper[lane] * a
+
+
 cdef void substitute_many(const real* t, real* b, Matrix T, Matrix B, bint unit) noexcept nogil:
-    """Forward substitution on up to STRIP columns at b, one in each vector lane."""
-    cdef Py_ssize_t i, k, lane
+    """Forward substitution on up to STRIP columns at b: in place if they make a strip."""
+    cdef Py_ssize_t i, lane
     cdef real x[LEAF][STRIP]
-    cdef real total[STRIP]
-    cdef real factor
+    if B.cols == STRIP and B.col_step == 1:
+        substitute_strip(t, b, B.row_step, T, unit)
+        return
     for i in range(T.rows):
         for lane in range(B.cols):
             x[i][lane] = b[i * B.row_step + lane * B.col_step]
         for lane in range(B.cols, STRIP):
             x[i][lane] = 0
-    for i in range(T.rows):
-        for lane in range(STRIP):
-            total[lane] = x[i][lane]
-        for k in range(i):
-            factor = t[i * T.row_step + k * T.col_step]
-            for lane in range(STRIP):
-                total[lane] -= factor * x[k][lane]
-        factor = 1 if unit else 1 / t[i * (T.row_step + T.col_step)]
-        for lane in range(STRIP):
-            x[i][lane] = total[lane] * factor
+    substitute_strip(t, &x[0][0], STRIP, T, unit)
     for i in range(T.rows):
         for lane in range(B.cols):
             b[i * B.row_step + lane * B.col_step] = x[i][lane]

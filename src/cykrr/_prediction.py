@@ -34,6 +34,9 @@ def for_each_batch(
     if not table.shape[0]:  # the compiled code needs a row, and any row gives the shape
         empty = compute(state.data.X[:1])[:0]
         return empty[:, 0] if state.flat else empty
+    if table.shape[0] == 1:  # no batches to plan
+        values = finite(compute(as_rows(table, "X", first_row=first_row)))
+        return values[0 if single else slice(None), 0 if state.flat else slice(None)]
     copies = 1 + (table.dtype != np.float64) + (state.space.scaling is not None)
     size += 48 * table.nnz / table.shape[0] if stays_sparse else 8 * copies * table.shape[1]
     out: Any = None
@@ -44,8 +47,7 @@ def for_each_batch(
         else:
             out = np.empty((table.shape[0], *values.shape[1:])) if out is None else out
             out[part] = values
-    out = out[:, 0] if state.flat else out
-    return out[0] if single else out
+    return out[:, 0] if state.flat else out
 
 
 def predict_rows(state: State, X: Rows, run: Run) -> Array:
@@ -66,9 +68,8 @@ def _row_cost(state: State) -> tuple[float, float]:
     if slopes is not None:
         return 2 * targets, 16 * targets
     basis = state.basis
-    return basis.size * (
-        basis.flops + 2 * targets
-    ), basis.size * basis.temporary_bytes + 8 * targets
+    flops = basis.size * (basis.flops + 2 * targets)
+    return flops, basis.size * basis.temporary_bytes + 8 * targets
 
 
 def _lazily(method: Callable[..., Output], state: State, X: Input, run: Run) -> Output:

@@ -261,9 +261,8 @@ def as_queries(X: Input, n_features: int, labels: Labels | None) -> tuple[Any, b
     if table.ndim != 2:
         raise ValueError(f"X must be one row or a 2-D table of rows, but has shape {table.shape}")
     if table.shape[1] != n_features:
-        hint = " A 1-D X is one row; for many, pass X.reshape(-1, 1)." * (
-            single and n_features == 1
-        )
+        is_column = single and n_features == 1
+        hint = " A 1-D X is one row; for many, pass X.reshape(-1, 1)." if is_column else ""
         raise ValueError(
             f"X has {table.shape[1]} features, but the model was fitted on {n_features}.{hint}"
         )
