@@ -31,6 +31,7 @@ def test_estimator_checks(estimator, check):
 def outcome(kind, arguments, queries, params):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.filterwarnings("ignore", "Calling linalg.solve", DeprecationWarning)  # SciPy's
         model = kind(**params).fit(*arguments)
         predictions = model.predict(arguments[0] if queries is None else queries)
     return model, predictions, [(each.category, str(each.message).split()[:4]) for each in caught]

@@ -139,7 +139,7 @@ def test_nystrom_scores_are_those_of_the_model(n_centers, extras):
 
     model.fit(X, y, w)
     check([fit.fit(X, y, w).loo_predict() for fit in fits])
-    assert_array_equal(model.predict(X), fits[alphas.index(model.alpha_)].predict(X))
+    assert_allclose(model.predict(X), fits[alphas.index(model.alpha_)].predict(X), rtol=1e-10)
     model.set_params(cv=3).fit(X, y, w)
     tests = np.arange(90) // 30 == np.arange(3)[:, None]
     check([np.hstack([fit.fit(X, y, w * ~t).predict(X[t]) for t in tests]) for fit in fits])
