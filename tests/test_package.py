@@ -24,3 +24,8 @@ def test_the_environment_sets_the_simd_level_and_the_threads(python):
     code = "import cykrr; print('{simd} {threads}'.format(**cykrr.build_info()))"
     assert python(code, CYKRR_SIMD="baseline", OMP_NUM_THREADS="1").stdout == "baseline 1\n"
     assert "CYKRR_SIMD=sse9 is not available" in python(code, CYKRR_SIMD="sse9").stderr
+
+
+def test_optional_modules_load_on_first_use(python):
+    code = "import cykrr; print(cykrr.plot.__name__, cykrr.sklearn.__name__, hasattr(cykrr, 'x'))"
+    assert python(code).stdout == "cykrr.plot cykrr.sklearn False\n"

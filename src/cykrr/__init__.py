@@ -1,5 +1,8 @@
 """Fast, exact kernel ridge regression."""
 
+from importlib import import_module
+from types import ModuleType
+
 from . import datasets, linalg, metrics
 from ._info import __version__, build_info
 from .errors import KRRFitError, LinAlgError, NotFittedError, ShapeMismatchError
@@ -42,3 +45,10 @@ __all__ = [
     "load",
     "metrics",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`cykrr.plot` and `cykrr.sklearn` load on first use, because their libraries are slow to."""
+    if name in ("plot", "sklearn"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,7 +11,7 @@ from .tuning import KRRModelCV
 try:
     from matplotlib import colors, pyplot
 except ImportError as error:
-    raise ImportError("cykrr.plot needs matplotlib: pip install 'cykrr[plot]'") from error
+    raise ImportError("cykrr.plot needs matplotlib: install the `plot` extra") from error
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
