@@ -36,7 +36,7 @@ class Design:
         self.space = space
         self.X = X if isinstance(data.active, slice) else X[data.active]
         self.n_rows, self.n_features = self.X.shape
-        self.weights = np.ones(self.n_rows) if data.weights is None else data.weights[data.active]
+        self.weights = data.active_weights
         self.by_features = self.n_features < self.n_rows
         self.mean = column_means(self.X, self.weights) if fit_intercept else np.zeros(X.shape[1])
         self.centred, self._offset = fit_intercept, self.mean

@@ -37,6 +37,10 @@ class Data:
     def n_active(self) -> int:
         return len(self.y) if self.weights is None else int(np.count_nonzero(self.weights))
 
+    @property
+    def active_weights(self) -> Array:
+        return np.ones(len(self.y)) if self.weights is None else self.weights[self.active]
+
     def ridge(self, alpha: float) -> Array:
         """alpha / weight, for each active row."""
         if self.weights is None:

@@ -28,9 +28,7 @@ class NystromPosterior(Posterior):
         data = _refusals.training_rows(state)
         self._features = features = Features.of(state.space, state.data.X, state.fit_intercept, run)
         self._X = state.space.encode(data.X[data.active])
-        self._weights = (
-            np.ones(data.n_active) if data.weights is None else data.weights[data.active]
-        )
+        self._weights = data.active_weights
         source = read_source(data.X, data.y[:, 0], data.weights)
         gram = Equations.of(source, features, np.zeros(1), run).gram(run)
         self.factor = solvers.factorize(System(gram, features.ridge(alpha)), run)

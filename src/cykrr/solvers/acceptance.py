@@ -51,9 +51,7 @@ def _check_refinement(
         raise Singular("the system is singular to working precision")
     # Row i's leave-one-out prediction is y_i - c_i / (A⁻¹)_ii.
     probes = np.linspace(0, factor.size - 1, min(factor.size, PROBE_ROWS)).astype(np.intp)
-    units = np.zeros((factor.size, len(probes)), order="F")
-    units[probes, np.arange(len(probes))] = 1
-    moves = step[probes] / factor.quadratic(units, run)[:, None] / targets.spread
+    moves = step[probes] / factor.inverse_block(probes, run).diagonal()[:, None] / targets.spread
     deviation = np.maximum((targets.values / targets.spread).std(axis=0), 0.1)
     error = np.max(np.sqrt(np.mean(moves**2, axis=0)) / deviation)
     if not error <= MAX_PREDICTION_ERROR[name]:

@@ -29,8 +29,6 @@ class FitReport:
     @classmethod
     def worst(cls, reports: Sequence[Self]) -> Self:
         """One report for several solves."""
-        if len(reports) == 1:
-            return reports[0]
         return cls(
             max(reports, key=lambda report: report.backward_error).solver,
             max(report.iterations for report in reports),
@@ -104,15 +102,13 @@ class Factor(ABC):
         return diagonal
 
 
-def elimination_steps(
-    n: int, width: int, panel_flops: float, run: Run
-) -> list[tuple[int, int, int]]:
+def elimination_steps(n: int, width: int, run: Run) -> list[tuple[int, int, int]]:
     """The schedule of a blocked factorisation: (factored panel, first target, end of targets).
 
-    Each step is short enough for Ctrl-C. A target takes up to `panel_flops` per remaining row.
+    Each step is short enough for Ctrl-C.
     """
     count, steps = -(-n // width), []
     for done in range(count - 1):
-        most = max(run.batch_size(panel_flops * (n - done * width)), 4 * run.threads())
+        most = max(run.batch_size(2 * width**2 * (n - done * width)), 4 * run.threads())
         steps += [(done, start, min(start + most, count)) for start in range(done + 1, count, most)]
     return steps

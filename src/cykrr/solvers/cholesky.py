@@ -22,7 +22,7 @@ class Cholesky(Factor):
         self.size, width = panels[0].shape
         self._panels, self._arrays = core.Panels(panels), panels
         threads = run.threads(2 * self.size**3)  # small factorisations run far below GEMM's rate
-        steps = run.track(elimination_steps(self.size, width, 2 * width**2, run), "Cholesky")
+        steps = run.track(elimination_steps(self.size, width, run), "Cholesky")
         if not self._panels.factor_first(threads) or not all(
             self._panels.eliminate(*step, threads) for step in steps
         ):

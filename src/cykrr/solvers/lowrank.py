@@ -27,7 +27,9 @@ class LowRank:
     excess: float  # trace(E / ridge), which bounds the preconditioned condition number
     coupling: float  # the mean squared length of a row of D^-½ E D^-½, off the diagonal
 
-    def __init__(self, system: System, dtype: Precision, max_rank: int, run: Run) -> None:
+    def __init__(
+        self, system: System, spectrum: Spectrum, dtype: Precision, max_rank: int, run: Run
+    ) -> None:
         self.system, self.dtype, self.rank, self.max_rank = system, dtype, 0, max_rank
         self.residual = np.maximum(system.gram.diagonal, 0)  # the diagonal of E
         self._F = np.empty((max_rank, system.size), dtype)  # untouched rows take no memory
@@ -35,7 +37,7 @@ class LowRank:
         self._noise = NOISE * self._eps * self.residual
         self._rng = run.rng()
         # The ridge that the preconditioner sees: a smaller one would drown in its rounding.
-        least = self._eps * Spectrum(system, run).largest / system.scale**2
+        least = self._eps * spectrum.largest / system.scale**2
         self._ridge = np.maximum(system.ridge, least)
         self._draw(run)
 

@@ -35,10 +35,10 @@ class Search:
     It starts in float32 where that is sound, and again in float64 if that promises to be faster.
     """
 
-    def __init__(self, system: System, targets: Targets, run: Run) -> None:
+    def __init__(self, system: System, spectrum: Spectrum, targets: Targets, run: Run) -> None:
         self._system, self._targets, self._run = system, targets, run
         self._costs = costs.Costs(system.gram, targets.values.shape[1], run)
-        self._condition = Spectrum(system, run).condition()
+        self._spectrum, self._condition = spectrum, spectrum.condition()
         self._max_rank = {itemsize: self._rank_that_fits(itemsize) for itemsize in (4, 8)}
         in_range = 1e-7 < system.scale.min() <= system.scale.max() < 1e7
         self._start(4 if in_range and self._condition <= FLOAT32_CONDITION else 8)
@@ -48,7 +48,9 @@ class Search:
         self._itemsize = itemsize
         with suppress(AttributeError):
             del self._factor  # the budget holds one at a time
-        self._factor: LowRank = LowRank(self._system, dtype, self._max_rank[itemsize], self._run)
+        self._factor: LowRank = LowRank(
+            self._system, self._spectrum, dtype, self._max_rank[itemsize], self._run
+        )
         self._history = [(0, self._factor.excess)]
 
     def _bytes(self, rank: int, itemsize: int) -> int:
@@ -160,4 +162,4 @@ class Search:
 
 
 def solve(system: System, targets: Targets, run: Run) -> Solution:
-    return Search(system, targets, run).persist()
+    return Search(system, Spectrum(system, run), targets, run).persist()

@@ -23,7 +23,7 @@ def factor_in_place(A: Array, run: Run, *, flush_subnormals: bool = False) -> ND
     n = len(A)
     pivots, width, threads = np.empty(n, np.int32), _panel_width(n), run.threads(n**3)
     core.lu_factor_first(A, pivots, width)
-    for step in run.track(elimination_steps(n, width, 2 * width**2, run), "LU"):
+    for step in run.track(elimination_steps(n, width, run), "LU"):
         core.lu_eliminate(A, pivots, width, *step, flush_subnormals, threads)
     core.lu_finish(A, pivots, width, threads)
     return pivots

@@ -83,7 +83,7 @@ def _shortcuts(system: System, targets: Targets, run: Run) -> Iterator[Attempt]:
     rival = min(direct, mixed)
     affordable = cost.growth(64, 4) < PROBE_SHARE * rival
     if system.gram.definite and rival < math.inf and (affordable or spectrum.suits_low_rank()):
-        search = lowrank_cg.Search(system, targets, run)
+        search = lowrank_cg.Search(system, spectrum, targets, run)
         if search.explore(rival) < rival:
             yield "lowrank_cg", partial(search.solve_within, rival)
         del search
