@@ -9,26 +9,6 @@ Callers check shapes. No driver runs for long: the loops over panels and batches
 that Ctrl-C gets through.
 """
 
-# Dense linear algebra
-include "matrix.pxi"
-include "blas.pxi"
-include "triangular.pxi"
-include "cholesky.pxi"
-include "lu.pxi"
-include "checks.pxi"
-
-# Kernel values: a formula, the sources of its tiles, and what is done with tiles
-include "exp.pxi"
-include "formula.pxi"
-include "tiles.pxi"
-include "direct_tiles.pxi"
-include "gemm_tiles.pxi"
-include "sparse_tiles.pxi"
-include "products.pxi"
-include "least_squares.pxi"
-include "small.pxi"
-
-# Tuning
-include "band.pxi"
-include "shifts.pxi"
-include "objectives.pxi"
+include "linalg/parts.pxi"
+include "kernels/parts.pxi"
+include "tuning/parts.pxi"

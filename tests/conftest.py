@@ -6,7 +6,7 @@ import textwrap
 import pytest
 from hypothesis import settings
 
-from cykrr import _run
+from cykrr._runtime import run as _run
 
 # scikit-learn skips one of its estimator checks without this.
 os.environ.setdefault("SCIPY_ARRAY_API", "1")

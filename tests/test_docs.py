@@ -8,7 +8,7 @@ from types import ModuleType
 import pytest
 
 import cykrr
-from cykrr import _refusals
+from cykrr._methods import refusals
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -63,4 +63,4 @@ def test_the_reference_names_everything_public():
 
 def test_the_reference_lists_every_refused_feature():
     section = read(ROOT / "docs/api.md").split("## Refused combinations")[1].split("\n## ")[0]
-    assert [name for name in _refusals._REFUSED if f"`{name}`" not in section] == []
+    assert [name for name in refusals._REFUSED if f"`{name}`" not in section] == []

@@ -1,5 +1,5 @@
 import cykrr
-from cykrr import _simd
+from cykrr._runtime import simd
 
 
 def test_a_fit_loads_no_optional_package_and_prints_nothing(python):
@@ -16,7 +16,7 @@ def test_a_fit_loads_no_optional_package_and_prints_nothing(python):
 def test_build_info():
     info = cykrr.build_info()
     assert list(info) == ["version", "simd", "openmp", "threads", "blas"]
-    assert info["simd"] in _simd.LEVELS
+    assert info["simd"] in simd.LEVELS
     assert info["threads"] >= 1
 
 

@@ -3,10 +3,12 @@
 from importlib import import_module
 from types import ModuleType
 
-from . import datasets, linalg, metrics
-from ._info import __version__, build_info
-from .errors import KRRFitError, LinAlgError, NotFittedError, ShapeMismatchError
-from .kernels import (
+from cykrr import datasets, linalg, metrics
+from cykrr._estimators.cv import KRRModelCV
+from cykrr._estimators.model import KRRModel, load
+from cykrr._runtime.info import __version__, build_info
+from cykrr.errors import KRRFitError, LinAlgError, NotFittedError, ShapeMismatchError
+from cykrr.kernels import (
     RBF,
     AdditiveChi2,
     Chi2,
@@ -18,8 +20,6 @@ from .kernels import (
     Polynomial,
     Sigmoid,
 )
-from .model import KRRModel, load
-from .tuning import KRRModelCV
 
 __all__ = [
     "RBF",

@@ -4,7 +4,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from ._types import Array
+from cykrr._types import Array
 
 
 def _read(name: str) -> tuple[Array, Array]:

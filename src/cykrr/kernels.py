@@ -12,12 +12,12 @@ from typing import Any, ClassVar, Never, Self
 
 import numpy as np
 
-from . import _basis
-from ._run import Run
-from ._scaling import inverse_norms, scale_rows
-from ._simd import core
-from ._types import Array, Index, Input, Rows
-from ._validation import as_matrix, as_setting
+from cykrr._data.scaling import inverse_norms, scale_rows
+from cykrr._data.validation import as_matrix, as_setting
+from cykrr._operators import basis as _basis
+from cykrr._runtime.run import Run
+from cykrr._runtime.simd import core
+from cykrr._types import Array, Index, Input, Rows
 
 Scale = float | tuple[float, ...]
 MAX_SCALE = 1e150  # whose square is still finite

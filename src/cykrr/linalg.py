@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ._run import Run
-from ._simd import core
-from ._types import Array, Input
-from ._validation import as_columns, as_floats, as_targets
-from .errors import LinAlgError
-from .solvers import lu
+from cykrr._data.validation import as_columns, as_floats, as_targets
+from cykrr._runtime.run import Run
+from cykrr._runtime.simd import core
+from cykrr._solvers import lu
+from cykrr._types import Array, Input
+from cykrr.errors import LinAlgError
 
 
 def _check_square(A: object) -> None:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ._scaling import binary_units
-from ._types import Array, Input
-from ._validation import as_floats, as_table, as_weights, dense
-from .errors import ShapeMismatchError
+from cykrr._data.scaling import binary_units
+from cykrr._data.validation import as_floats, as_table, as_weights, dense
+from cykrr._types import Array, Input
+from cykrr.errors import ShapeMismatchError
 
 
 def _pair(y_true: Input, y_pred: Input) -> tuple[Array, Array]:

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._types import Array, Input
-from ._validation import as_table
-from .tuning import KRRModelCV
+from cykrr._data.validation import as_table
+from cykrr._estimators.cv import KRRModelCV
+from cykrr._types import Array, Input
 
 try:
     from matplotlib import colors, pyplot

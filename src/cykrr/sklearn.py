@@ -12,11 +12,11 @@ from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from ._types import Array, Input, Output
-from ._validation import as_alphas, as_columns, as_targets, as_weights, dense
-from .errors import LinAlgError
-from .kernels import BY_NAME, Kernel
-from .model import KRRModel
+from cykrr._data.validation import as_alphas, as_columns, as_targets, as_weights, dense
+from cykrr._estimators.model import KRRModel
+from cykrr._types import Array, Input, Output
+from cykrr.errors import LinAlgError
+from cykrr.kernels import BY_NAME, Kernel
 
 __all__ = ["KernelRidge", "KernelRidgeClassifier"]
 

@@ -102,7 +102,7 @@ def test_a_large_table_is_scored_on_a_sample_and_fitted_whole(cli, shop, referen
 
 
 def test_a_table_too_large_for_an_exact_fit_points_at_centres(cli, monkeypatch):
-    monkeypatch.setattr("cykrr.solvers.planner.MAX_ROWS", 50)
+    monkeypatch.setattr("cykrr._solvers.planner.MAX_ROWS", 50)
     write_csv("t.csv", range(100), range(100))
     assert "--n-centers" in cli.error("fit t.csv --target 1 -o m")
 

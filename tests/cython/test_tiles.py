@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import EPS, KERNELS, gram
 from scipy.sparse import csr_array
 
-from cykrr import RBF, KRRModel, Laplacian, Matern, Polynomial, _basis
+from cykrr import RBF, KRRModel, Laplacian, Matern, Polynomial
+from cykrr._operators import basis as _basis
 
 # Rows of X, rows of Z and features: around strips (16, 32, 64), tiles (4, 16, 64, 192, 256, 2048)
 # and feature blocks (32).

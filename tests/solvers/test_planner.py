@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cykrr import KRRModel, LinAlgError, Sigmoid
-from cykrr.solvers import planner, spectrum
+from cykrr._solvers import planner, spectrum
 
 
 def sample(n, d, targets=1):

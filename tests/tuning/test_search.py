@@ -5,15 +5,15 @@ import pytest
 from scipy.optimize import approx_fprime
 
 from cykrr import RBF, KRRModel, KRRModelCV, Laplacian, Matern
-from cykrr._fitting import Options, read_problem
-from cykrr._run import Run
-from cykrr._state import Space
+from cykrr._methods.choose import Options, read_problem
+from cykrr._methods.state import Space
+from cykrr._runtime.run import Run
+from cykrr._tuning import search
+from cykrr._tuning.families import Family
+from cykrr._tuning.folds import read_plan
+from cykrr._tuning.per_feature import Likelihood
+from cykrr._tuning.trial import Trial
 from cykrr.metrics import rmse
-from cykrr.tuning import search
-from cykrr.tuning.families import Family
-from cykrr.tuning.folds import read_plan
-from cykrr.tuning.per_feature import Likelihood
-from cykrr.tuning.trial import Trial
 
 pytestmark = pytest.mark.filterwarnings("ignore:the best")
 

@@ -6,7 +6,7 @@ from importlib import import_module
 import numpy as np
 
 from cykrr import KRRModelCV
-from cykrr._storage import save
+from cykrr._fitted.storage import save
 from cykrr.cli.output import check_destination
 from cykrr.cli.report import SCORE_HEADINGS, count, print_table, scores
 from cykrr.cli.training import Rows, Training, read_test, read_training

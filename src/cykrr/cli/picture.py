@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from cykrr import KRRModelCV
-from cykrr._files import replacing
+from cykrr._runtime.files import replacing
 from cykrr.cli.training import Rows
 from cykrr.plot import error_surface, predicted_vs_actual
 

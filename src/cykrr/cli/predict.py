@@ -9,8 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cykrr import KRRModel
-from cykrr._files import replacing
-from cykrr._storage import load_with_attachment
+from cykrr._fitted.storage import load_with_attachment
+from cykrr._runtime.files import replacing
 from cykrr.cli.features import Encoder, Feature, Schema
 from cykrr.cli.output import as_inert_text, check_destination, write_header, write_rows
 from cykrr.cli.table import open_table

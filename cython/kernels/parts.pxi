@@ -1,0 +1,11 @@
+# Kernel values: a formula, the sources of its tiles, and what is done with tiles.
+
+include "exp.pxi"
+include "formula.pxi"
+include "tiles.pxi"
+include "direct_tiles.pxi"
+include "gemm_tiles.pxi"
+include "sparse_tiles.pxi"
+include "products.pxi"
+include "least_squares.pxi"
+include "small.pxi"

@@ -1,0 +1,104 @@
+"""The caller's rows, left where they are, and converted and checked a block at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from cykrr._data import validation
+from cykrr._data.validation import Data, Labels, as_floats, as_rows, as_table, dense, is_dask
+from cykrr._runtime.run import Run
+from cykrr._types import Array, Input, Rows
+
+T = TypeVar("T")
+
+
+class Block(NamedTuple):
+    """Checked rows of positive weight. The arrays may be the caller's own."""
+
+    X: Rows
+    y: Array  # (rows, targets)
+    weights: Array
+
+
+class Chunk(NamedTuple):
+    """Consecutive rows in any dtype, which one process can slice."""
+
+    X: Any
+    y: Any
+    weights: Any
+    first_row: int = 0
+
+    def blocks(self, flops: float, size: float, label: str, run: Run) -> Iterator[Block]:
+        """Blocks for work that takes these flops and temporary bytes for each row."""
+        count, width = self.X.shape
+        numbers = width if isinstance(self.X, np.ndarray) else 2 * self.X.nnz / count
+        size += 24 * numbers + 32 * np.prod(self.y.shape[1:]) + 32
+        for part in run.batches(count, flops, size, label):
+            first = self.first_row + part.start
+            X = as_rows(self.X[part], "X", first_row=first)
+            y = dense(as_rows(self.y[part], "y", first_row=first)).reshape(X.shape[0], -1)
+            weights = as_floats(self.weights[part], "sample_weight", first_row=first)
+            validation.check_weight_signs(weights, first)
+            if weights.all():
+                yield Block(X, y, weights)
+            elif len(active := np.flatnonzero(weights)):
+                yield Block(X[active], y[active], weights[active])
+
+
+class Source(ABC):
+    """Training rows of checked shapes."""
+
+    row_flops = 0.0  # what a pass costs for each row, before any work on it
+
+    def __init__(self, X: Any, y: Any, weights: Any, labels: Labels | None) -> None:
+        validation.check_matrix(X, "X")
+        validation.check_targets(y, X.shape[0], "y")
+        self.whole = Chunk(X, y, validation.weight_per_row(weights, X.shape[0]))
+        self.n_features: int = X.shape[1]
+        self.flat: bool = y.ndim == 1
+        self.n_targets: int = 1 if self.flat else y.shape[1]
+        self.labels = labels
+
+    @abstractmethod
+    def sum(self, task: Callable[[Chunk, Run], T], run: Run) -> T:
+        """The task's results for all the chunks, joined in their order by `+`."""
+
+    def copy(self, limit: float) -> Data | None:
+        """All the rows, if they are at hand and hold at most `limit` numbers."""
+        return None
+
+
+class LocalSource(Source):
+    """Arrays in this process's memory, or mapped into it."""
+
+    def sum(self, task: Callable[[Chunk, Run], T], run: Run) -> T:
+        return task(self.whole, run)
+
+    def copy(self, limit: float) -> Data | None:
+        X, y, weights, _ = self.whole
+        if X.size + X.shape[0] * self.n_targets > limit:
+            return None
+        return Data(
+            as_rows(X, "X", copy=True),
+            validation.as_columns(validation.as_targets(y, X.shape[0])),
+            None if np.all(weights == 1) else validation.as_weights(weights, X.shape[0]),
+        )
+
+
+def _numbers(values: Input, name: str) -> Any:
+    """A table of numbers. Python objects are converted now, rather than in every pass."""
+    table = as_table(values, name)
+    return as_floats(table, name) if table.dtype.kind == "O" else table
+
+
+def read_source(X: Input, y: Input, sample_weight: Input) -> Source:
+    labels = validation.column_labels(X)
+    given = {"X": X, "y": y, "sample_weight": 1.0 if sample_weight is None else sample_weight}
+    X, y, weights = (v if is_dask(v) else _numbers(v, name) for name, v in given.items())
+    if not any(map(is_dask, (X, y, weights))):
+        return LocalSource(X, y, weights, labels)
+    from cykrr._data.cluster import DaskSource
+
+    return DaskSource(X, y, weights, labels)

@@ -1,0 +1,1 @@
+"""The classes that users call. They hold parameters, delegate and log."""

@@ -1,0 +1,1 @@
+"""All that follows a fit: predictions, uncertainty, effects and files."""

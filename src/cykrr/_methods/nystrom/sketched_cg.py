@@ -1,0 +1,128 @@
+"""Conjugate gradients on the normal equations, preconditioned by their sketch.
+
+A pass costs one kernel value for each row and centre, where forming the equations costs 2m flops.
+Each pass measures the true residual at a trial point, so rounding never builds up unseen.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cykrr._data.source import Source
+from cykrr._data.summary import Survey
+from cykrr._methods.dual import alpha_groups
+from cykrr._methods.nystrom.features import SQUARES, Features
+from cykrr._methods.nystrom.residuals import Residuals
+from cykrr._methods.nystrom.sketch import sketch
+from cykrr._operators.gram import System
+from cykrr._runtime.run import Run
+from cykrr._solvers import FitReport, Solution, costs
+from cykrr._solvers.acceptance import backward_errors
+from cykrr._solvers.base import Unsolved
+from cykrr._solvers.cg import Preconditioner, dots, ratio
+from cykrr._solvers.cholesky import Cholesky
+from cykrr._types import Array
+
+NAME = "sketched_cg"
+
+# For the root of the sum of all rows' squared errors, relative to the deviation of y. That bounds
+# each training row's error; on real data, the worst new row's was 3 to 100 times smaller.
+TOLERANCE = 1e-6
+MAX_ROUNDING = 5  # tolerances; from about 20, even two direct solves differ by half of one
+STALL = 0.5  # of the error three passes earlier
+
+SKETCH_FLOPS = 40  # adding a kernel value to its sums
+PRODUCT_FLOPS = 6  # multiplying a kernel value by one target, both ways
+PASS_FLOPS = 1e8  # the Python around one pass
+
+
+class Plan(NamedTuple):
+    share: float  # sums in the sketch, for each row
+    limit: int  # passes that would cost as much as the direct solve
+
+
+def plan(source: Source, n: int, features: Features, alphas: Array, run: Run) -> Plan | None:
+    """The cheapest sketch, or None if forming the equations is cheaper.
+
+    The sketch's own answer errs by about sqrt(m / sums) of the noise in a row, and each pass
+    multiplies the error by that factor again.
+    """
+    m, basis, targets = features.size, features.columns.basis, len(alphas)
+    factors = len(set(alphas.tolist())) * costs.memory("cholesky", m, 0)
+    if not run.fits(factors + 8 * m * (m * (SQUARES - 1) + 12 * targets)):
+        return None
+    visit = n * (m * basis.flops + source.row_flops) + PASS_FLOPS
+    direct = visit + 2 * n * m * (m + targets)
+    one_pass = visit + n * m * (PRODUCT_FLOPS * min(targets, 4) + 4 * max(targets - 4, 0))
+
+    def cost(sums: float) -> float:
+        rate = math.sqrt(m / sums)
+        passes = 1 + math.log(TOLERANCE / (0.3 * rate * math.sqrt(n))) / math.log(rate)
+        return visit + n * m * SKETCH_FLOPS + 2 * sums * m**2 + passes * one_pass
+
+    sums = min((4 * m * 1.5**step for step in range(20)), key=cost)
+    return Plan(sums / n, math.ceil(direct / one_pass)) if cost(sums) < direct else None
+
+
+def _tolerance(survey: Survey, features: Features, alphas: Array) -> Array:
+    """For θ's error in the H-norm. A row's error is less, by the root of w or of alpha / k."""
+    largest, y = features.columns.largest(), survey.y
+    weight = np.clip(alphas / largest, survey.lightest, y.weight / survey.size)
+    tolerance = TOLERANCE * np.sqrt(weight) * np.where(y.deviation > 0, y.deviation, abs(y.mean))
+    return np.where(tolerance > 0, tolerance, 1)
+
+
+def _iterate(
+    residuals: Residuals, precondition: Preconditioner, theta: Array, limit: int, run: Run
+) -> tuple[Array, int]:
+    """Improve θ in place, to an error of 1. Returns its residual, and the number of passes."""
+    R, rounding = residuals.at(theta, run)
+    goal = np.maximum(dots(rounding, precondition(rounding)), 1)
+    if not goal.max() <= MAX_ROUNDING**2:
+        raise Unsolved("rounding would hide whether the tolerance is met")
+    P = Z = precondition(R)
+    history: list[float] = []
+    for _ in run.track(range(limit), "conjugate gradients", ends_early=True):
+        squares = dots(R, Z) / goal  # R·Z is about the squared H-norm of the error
+        history.append(math.sqrt(squares.max()))
+        if history[-1] <= 1:
+            return R, len(history)
+        if len(history) > 3 and not history[-1] < STALL * history[-4]:
+            break
+        HP = R - residuals.at(theta + P, run)[0]
+        curvature, open_ = dots(P, HP), squares > 1
+        if not np.all(curvature[open_] > 0):
+            break
+        step = ratio(dots(R, P), curvature, open_)
+        theta += step * P
+        R -= step * HP
+        Z = precondition(R)
+        P = Z - ratio(dots(Z, HP), curvature, open_) * P
+    raise Unsolved(f"after {len(history)} passes, the error was {history[-1]:.2g} tolerances")
+
+
+def solve(
+    source: Source, survey: Survey, features: Features, alphas: Array, plan: Plan, run: Run
+) -> Solution:
+    """θ, for y less its mean if there is an intercept; or `Unsolved`."""
+    offset, unit = survey.y.mean * features.columns.intercept, _tolerance(survey, features, alphas)
+    equations = sketch(source, features, offset, plan.share, run)
+    gram, right = equations.gram(run), equations.right / unit
+    systems = [(System(gram, features.ridge(a)), targets) for a, targets in alpha_groups(alphas)]
+    factors = [(Cholesky.of(system, run), targets) for system, targets in systems]
+
+    def precondition(R: Array) -> Array:
+        Z = np.empty_like(R)
+        for factor, targets in factors:
+            Z[:, targets] = factor.solve(R[:, targets], run)
+        return Z
+
+    theta, residuals = precondition(right), Residuals(source, features, alphas, offset, unit)
+    R, passes = _iterate(residuals, precondition, theta, plan.limit, run)
+    error = 0.0
+    for system, targets in systems:
+        some = [np.asfortranarray(each[:, targets]) for each in (R, theta, right)]
+        system.product(some[1], run)  # measures the system's norm
+        error = max(error, float(backward_errors(system, *some).max()))
+    return Solution(theta * unit, FitReport(NAME, passes, None, error))

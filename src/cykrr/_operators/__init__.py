@@ -1,0 +1,1 @@
+"""Kernel matrices as things to multiply by and to factor, never formed whole."""

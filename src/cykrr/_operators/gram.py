@@ -1,0 +1,113 @@
+"""The Gram operator, A = K + diag(ridge). It is all that solvers see of the data."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from cykrr._operators.basis import STORED_FLOPS, Basis, finite
+from cykrr._operators.triangle import empty_triangle, panel_columns
+from cykrr._runtime.run import Run
+from cykrr._runtime.simd import core
+from cykrr._types import Array, Reals
+
+
+class Gram:
+    """The kernel matrix K of a basis's own rows. Systems with different ridges share it."""
+
+    def __init__(self, basis: Basis, definite: bool = True) -> None:
+        self.basis = basis
+        self.definite = definite  # False if K is known to be indefinite in general
+        self.size = basis.size
+        self.diagonal = finite(basis.diagonal(basis.rows))
+        self.columns = panel_columns(self.size)
+        self._stored: list[core.Tiles] = []
+
+    @property
+    def flops(self) -> float:
+        """The cost of visiting one entry."""
+        return STORED_FLOPS if self._stored else self.basis.flops
+
+    @property
+    def is_stored(self) -> bool:
+        return bool(self._stored)
+
+    def store(self, run: Run) -> None:
+        """Compute the triangle once, and read it from memory from now on."""
+        if self._stored:
+            return
+        stored: list[core.Tiles] = []
+        threads = run.threads(self.size**2 * self.flops)
+        panels = empty_triangle(self.size, np.float64)
+        for panel, (part, tiles) in zip(panels, self.panels(run, "kernel"), strict=True):
+            core.write_panel(tiles, panel, self.diagonal, None, threads)
+            stored.append(core.StoredTiles(panel.T, part.start))
+        self._stored = stored
+
+    def release(self) -> None:
+        """Give back the memory of `store`."""
+        self._stored = []
+
+    def panels(self, run: Run, label: str) -> Iterator[tuple[slice, core.Tiles]]:
+        """Each panel's columns, and a source of its tiles."""
+        for index in run.track(range(len(self.columns)), label):
+            part = self.columns[index]
+            if self._stored:
+                yield part, self._stored[index]
+            else:
+                yield part, self.basis.panel(part)
+
+    def off_diagonal_product(self, V: Array, plain: int, run: Run) -> Array:
+        """K V without the diagonal's share. Columns from `plain` on are multiplied by |K|."""
+        out = np.zeros(V.shape, order="F")
+        plain = plain if self.basis.signed else V.shape[1]
+        threads = run.threads(self.size**2 * (self.flops / 2 + 2 * V.shape[1]))
+        step = run.batch_size(4 * self.size * self.columns[0].stop)
+        for part, tiles in self.panels(run, "product"):
+            for first in range(0, V.shape[1], step):
+                some = slice(first, first + step)
+                signed = min(max(plain - first, 0), step)
+                core.add_symmetric_product(
+                    tiles, part.start, V[:, some], signed, out[:, some], threads
+                )
+        return out
+
+
+class System:
+    """A = K + diag(ridge)."""
+
+    def __init__(self, gram: Gram, ridge: Array) -> None:
+        self.gram = gram
+        self.ridge = ridge
+        self.size = gram.size
+        self.diagonal = gram.diagonal + ridge
+        self.norm = 0.0  # of S A S, in the infinity norm; the first `product` measures it
+
+    @cached_property
+    def scale(self) -> Array:
+        """S, such that S A S has a unit diagonal if K is positive definite."""
+        magnitude = np.abs(self.gram.diagonal) + self.ridge
+        if not magnitude.all():
+            magnitude[magnitude == 0] = magnitude.max() or 1
+        return magnitude**-0.5
+
+    def write(self, panels: Sequence[Reals], run: Run, *, scaled: bool = False) -> None:
+        """Fill the panels with the lower triangle of A, or of S A S."""
+        threads = run.threads(self.size**2 * self.gram.flops / 2)
+        scale = self.scale if scaled else None
+        for panel, (_, tiles) in zip(panels, self.gram.panels(run, "kernel"), strict=True):
+            core.write_panel(tiles, panel, self.diagonal, scale, threads)
+
+    def product(self, V: Array, run: Run) -> Array:
+        """A V, for a Fortran-ordered V. The diagonal is added last, where it loses nothing."""
+        targets = V.shape[1]
+        if self.norm:
+            out = self.gram.off_diagonal_product(V, targets, run)
+        else:  # one more column, in the same pass, gives the row sums
+            wider = np.empty((self.size, targets + 1), order="F")
+            wider[:, :targets], wider[:, targets] = V, self.scale
+            out = self.gram.off_diagonal_product(wider, targets, run)
+            sums = finite(out[:, targets] * self.scale)
+            self.norm, out = 1 + sums[sums.argmax()], out[:, :targets]
+        out += self.diagonal[:, None] * V
+        return out

@@ -1,0 +1,124 @@
+"""One call's share of the machine: its threads, memory, random seed and progress bar."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from numbers import Integral
+from typing import Self, TypeVar
+
+import numpy as np
+
+from cykrr._runtime import memory
+from cykrr._runtime import progress as _progress
+from cykrr._runtime.threads import blas_limit, thread_count
+
+T = TypeVar("T")
+
+# Work is counted in flops: the time that it takes, times the rate of a float64 GEMM.
+SERIAL_FLOPS = 1e6  # about 10 µs on one core; less does not repay a parallel region
+BATCH_FLOPS = 3e10  # per thread, between chances for Ctrl-C: about 0.3 s
+BATCH_BYTES = 32e6  # of temporary arrays for one batch of rows
+
+
+class Run:
+    """A context manager that every computation is handed. It checks its own settings."""
+
+    def __init__(
+        self,
+        n_threads: int | None = None,
+        max_memory: float | str | None = None,
+        progress: bool | str = False,
+        random_state: int | None = 0,
+    ) -> None:
+        if n_threads is not None and not (isinstance(n_threads, Integral) and n_threads > 0):
+            raise ValueError(f"n_threads must be a positive integer or None, not {n_threads!r}")
+        if progress not in ("auto", True, False):
+            raise ValueError(f"progress must be 'auto', True or False, not {progress!r}")
+        seed = 0 if random_state is None else random_state
+        if not (isinstance(seed, (int, Integral)) and seed >= 0):
+            raise ValueError(f"random_state must be an integer from 0 up, or None, not {seed!r}")
+        self._n_threads = n_threads
+        self._threads = 0  # not yet taken
+        self._budget = None if max_memory is None else memory.parse_size(max_memory)
+        self._progress = progress
+        self._started = time.monotonic()
+        self.random_state = random_state
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._threads:
+            self._threads = 0
+            blas_limit.release()
+
+    def threads(self, flops: float = np.inf) -> int:
+        """The threads for a job of this size. From the first large job on, BLAS keeps to one."""
+        if flops < SERIAL_FLOPS:
+            return 1
+        if not self._threads:
+            self._threads = thread_count(self._n_threads)
+            blas_limit.acquire()
+        return self._threads
+
+    def for_workers(self) -> Callable[[], "Run"]:
+        """Starts the run of one Dask task. Dask fills the cores, so a task takes one by default."""
+        return partial(Run, self._n_threads or 1, self._budget)
+
+    def rng(self) -> np.random.Generator:
+        """A new generator, so that no draw depends on those made before it."""
+        return np.random.default_rng(self.random_state)
+
+    @property
+    def budget(self) -> float:
+        """Bytes of working memory."""
+        if self._budget is None:
+            self._budget = memory.default_budget()
+        return self._budget
+
+    def fits(self, size: float) -> bool:
+        return (self._budget is None and size <= memory.ALWAYS_AVAILABLE) or size <= self.budget
+
+    def require(self, size: float, job: str, remedy: str) -> None:
+        """Refuse a job that needs more bytes than the budget."""
+        if not self.fits(size):
+            raise MemoryError(
+                f"{job} needs {memory.format_size(size)} of working memory, but the limit is "
+                f"{memory.format_size(self.budget)}. Raise max_memory if the machine has more, "
+                f"or {remedy}."
+            )
+
+    def batch_size(self, flops: float, size: float = 0) -> int:
+        """How many items of these flops and temporary bytes to take at a time."""
+        room = min(BATCH_BYTES, (self._budget or np.inf) / 8)
+        count = min(BATCH_FLOPS * (self._threads or 1) / (flops + 1), room / (size + 1))
+        return max(1, int(count))
+
+    def batches(self, count: int, flops: float, size: float, label: str) -> Iterable[slice]:
+        """Slices of `count` items, each of these flops and temporary bytes, with a bar."""
+        step = self.batch_size(flops, size)
+        if count <= step:
+            return (slice(0, count),)
+        starts = self.track(range(0, count, step), label)
+        return (slice(start, min(start + step, count)) for start in starts)
+
+    def track(self, items: Sequence[T], label: str, *, ends_early: bool = False) -> Iterable[T]:
+        """The items, with a progress bar unless an outer loop has one.
+
+        A loop that `ends_early` gets a count, since a forecast from its limit would be far out.
+        """
+        if len(items) < 2 or not self._progress:
+            return items
+        total = 0 if ends_early else len(items)
+        if self._progress != "auto":
+            return self._tracked(items, label, 0, total)
+        if _progress.someone_is_watching():
+            return self._tracked(items, label, _progress.QUIET_SECONDS, total)
+        return items
+
+    def _tracked(self, items: Sequence[T], label: str, delay: float, total: int) -> Iterator[T]:
+        progress, self._progress = self._progress, False
+        try:
+            yield from _progress.with_bar(items, label, self._started + delay, total)
+        finally:
+            self._progress = progress

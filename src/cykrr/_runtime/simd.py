@@ -1,0 +1,22 @@
+"""Loads the build of the compiled core that suits this CPU."""
+
+import os
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from cykrr import _platform
+
+__all__ = ["LEVEL", "LEVELS", "core"]
+
+LEVELS = [level for level in _platform.simd_levels() if find_spec(f"cykrr._core_{level}")]
+LEVEL = os.environ.get("CYKRR_SIMD", "").strip().lower() or LEVELS[-1]
+if LEVEL not in LEVELS:
+    raise ImportError(
+        f"CYKRR_SIMD={LEVEL} is not available on this CPU. Unset it, or choose from {LEVELS}."
+    )
+
+if TYPE_CHECKING:
+    from cykrr import _core_baseline as core
+else:
+    core = import_module(f"cykrr._core_{LEVEL}")

@@ -1,0 +1,79 @@
+"""When an answer counts as exact, and when rounding has spoilt it.
+
+A small backward error does not tell a singular system from a sound one with alpha = 1e-12. The
+cancellation in a prediction does: F = eps · max(|K| |c|) / spread(y). Up to `HARMLESS` an answer
+stands, and past `HOPELESS` it is refused. Between the two, one step of refinement decides. That
+step is as large as the answer's own error, so its effect on held-out predictions is theirs.
+"""
+
+import numpy as np
+
+from cykrr._operators.gram import System
+from cykrr._runtime.run import Run
+from cykrr._runtime.simd import core
+from cykrr._solvers.base import Factor, FitReport, Singular, Solution, Targets
+from cykrr._types import Array
+
+EPS = float(np.finfo(np.float64).eps)
+
+HARMLESS = 1e-5
+HOPELESS = 1e-2
+# Root mean square, relative to the standard deviation of y. The estimate is itself rounding noise,
+# so LU is allowed more, and accepts what Cholesky does.
+MAX_PREDICTION_ERROR = {"cholesky": 5e-3, "lu": 1.5e-2}
+MAX_COEFFICIENT_ERROR = 1 / 16  # a step this large beside c means that A is singular in float64
+PROBE_ROWS = 128
+
+
+def backward_errors(system: System, residual: Array, coef: Array, values: Array) -> Array:
+    """|S r| / (|S A S| |c / S| + |S y|) in the infinity norm, for each target."""
+    errors = np.empty(values.shape[1])
+    core.backward_error(residual, coef, values, system.scale, system.norm, errors)
+    return errors
+
+
+def cancellation(system: System, coef: Array, spread: Array, run: Run) -> float:
+    """The worst F over the targets, or a bound on it if that bound is harmless."""
+    gram = system.gram
+    bound = core.cancellation_bound(coef, spread, system.scale, system.norm)
+    if bound <= HARMLESS:
+        return bound
+    magnitude = np.abs(coef)
+    sums = gram.off_diagonal_product(magnitude, 0, run) + np.abs(gram.diagonal)[:, None] * magnitude
+    return float(EPS * np.max(sums.max(axis=0) / spread))
+
+
+def _check_refinement(
+    name: str, factor: Factor, residual: Array, coef: Array, targets: Targets, run: Run
+) -> None:
+    step = factor.solve(residual, run)
+    if np.any(np.abs(step).max(axis=0) > MAX_COEFFICIENT_ERROR * np.abs(coef).max(axis=0)):
+        raise Singular("the system is singular to working precision")
+    # Row i's leave-one-out prediction is y_i - c_i / (A⁻¹)_ii.
+    probes = np.linspace(0, factor.size - 1, min(factor.size, PROBE_ROWS)).astype(np.intp)
+    moves = step[probes] / factor.inverse_block(probes, run).diagonal()[:, None] / targets.spread
+    deviation = np.maximum((targets.values / targets.spread).std(axis=0), 0.1)
+    error = np.max(np.sqrt(np.mean(moves**2, axis=0)) / deviation)
+    if not error <= MAX_PREDICTION_ERROR[name]:
+        raise Singular(
+            f"the system is so near singular that rounding moves predictions by {error:.1%} of "
+            "the spread of y"
+        )
+
+
+def solve_directly(
+    name: str, factor: Factor, system: System, targets: Targets, run: Run
+) -> Solution:
+    """Solve with a float64 factor of the system, and refuse an answer that rounding has spoilt."""
+    coef = factor.solve(targets.values, run)
+    if not core.all_finite(coef.ravel("F")):
+        system.product(np.zeros_like(coef[:, :1]), run)  # raises if the kernel is to blame
+        raise Singular("the system is singular")
+    residual = targets.values - system.product(coef, run)
+    error = max(backward_errors(system, residual, coef, targets.values).tolist())
+    lost = cancellation(system, coef, targets.spread, run)
+    if not lost <= HOPELESS:
+        raise Singular("the system is singular to working precision")
+    if lost > HARMLESS:
+        _check_refinement(name, factor, residual, coef, targets, run)
+    return Solution(coef, FitReport(name, 0, None, error))

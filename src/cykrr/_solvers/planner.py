@@ -1,0 +1,169 @@
+"""Picks the solver, and falls through to the next when a shortcut fails.
+
+docs/solvers.md has the decision table.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from cykrr._operators.gram import System
+from cykrr._runtime.memory import format_size
+from cykrr._runtime.run import Run
+from cykrr._solvers import cholesky, costs, lowrank_cg, lu, mixed_cg
+from cykrr._solvers.base import Factor, Singular, Solution, Targets, Unsolved, singular
+from cykrr._solvers.spectrum import Spectrum
+from cykrr.errors import LinAlgError
+
+logger = logging.getLogger("cykrr")
+
+_NAMED = {
+    "lu": lu.solve,
+    "cholesky": cholesky.solve,
+    "mixed_cg": mixed_cg.solve,
+    "lowrank_cg": lowrank_cg.solve,
+}
+SOLVERS = ("auto", *_NAMED)
+
+MAX_ROWS = 200_000  # one product with K then takes ten seconds on two cores, and a fit needs dozens
+SMALL_ROWS = 800  # up to here, no shortcut saves what planning it would cost
+SMALL_BYTES = 1e7  # ample for a tiny system
+TINY_ROWS = 224  # up to here, one call on one core beats the blocked, threaded Cholesky
+FEWEST_ITERATIONS = 3
+MIXED_PASSES = 6  # over the kernel matrix, in a typical mixed_cg fit
+SAFE_CONDITION = 1e6  # mixed_cg takes at most six iterations
+PROBE_SHARE = 0.05  # of the best other cost, risked on a first look at a low-rank factor
+
+_WAYS_OUT = "use solver='auto', which can do without the matrix, or approximate with n_centers"
+
+Attempt = tuple[str, Callable[[], Solution]]
+
+
+def check_size(n: int, solver: str, run: Run, targets: int = 1) -> None:
+    """Refuse, before any work, a system that is too large."""
+    least = "lowrank_cg" if solver == "auto" else solver
+    if not run.fits(size := costs.memory(least, n, targets)):
+        fewer = "fit fewer targets at a time" if targets > 2 else "approximate with n_centers"
+        remedy = fewer if least == "lowrank_cg" else _WAYS_OUT
+        run.require(size, f"solver={solver!r} on {n:,} rows", remedy)
+    if n > MAX_ROWS:
+        raise MemoryError(
+            f"an exact fit takes at most {MAX_ROWS:,} rows, but X has {n:,}: its kernel matrix is "
+            f"{format_size(8 * n * n)}. Approximate with n_centers=2000, say, or fit a sample."
+        )
+
+
+def _run_named(solver: str, system: System, targets: Targets, run: Run) -> Solution:
+    if solver != "lowrank_cg":
+        count = targets.values.shape[1]
+        passes = MIXED_PASSES if solver == "mixed_cg" else 2
+        costs.Costs(system.gram, count, run).prepare(
+            passes, costs.memory(solver, system.size, count)
+        )
+    return _NAMED[solver](system, targets, run)
+
+
+def _shortcuts(system: System, targets: Targets, run: Run) -> Iterator[Attempt]:
+    """The iterative solvers that promise to beat Cholesky, best first."""
+    n, count = system.size, targets.values.shape[1]
+    cost = costs.Costs(system.gram, count, run)
+    direct = cost.cholesky() if run.fits(costs.memory("cholesky", n, count)) else math.inf
+
+    cheapest = min(cost.mixed_cg(FEWEST_ITERATIONS), cost.lowrank_cg(32, 4, FEWEST_ITERATIONS))
+    if cheapest > direct or not run.fits(costs.memory("lowrank_cg", n, count)):
+        return
+    spectrum, mixed = Spectrum(system, run), math.inf
+    if run.fits(costs.memory("mixed_cg", n, count)) and cost.mixed_cg(FEWEST_ITERATIONS) < direct:
+        condition = spectrum.condition()
+        if condition > SAFE_CONDITION:
+            condition = spectrum.likely_condition()
+        mixed = cost.mixed_cg(costs.mixed_iterations(condition))
+    rival = min(direct, mixed)
+    affordable = cost.growth(64, 4) < PROBE_SHARE * rival
+    if system.gram.definite and rival < math.inf and (affordable or spectrum.suits_low_rank()):
+        search = lowrank_cg.Search(system, spectrum, targets, run)
+        if search.explore(rival) < rival:
+            yield "lowrank_cg", partial(search.solve_within, rival)
+        del search
+    if mixed < direct:
+        cost.prepare(MIXED_PASSES, costs.memory("mixed_cg", n, count))
+        limit = min(direct / (cost.mixed_cg(2) - cost.mixed_cg(1)), mixed_cg.MAX_ITERATIONS)
+        yield "mixed_cg", partial(mixed_cg.solve, system, targets, run, max(int(limit), 8))
+
+
+def _plan(system: System, targets: Targets, run: Run) -> Iterator[Attempt]:
+    def fits(solver: str) -> bool:
+        return run.fits(costs.memory(solver, system.size, targets.values.shape[1]))
+
+    tried = set()
+    if system.size > SMALL_ROWS:
+        for name, attempt in _shortcuts(system, targets, run):
+            tried.add(name)
+            yield name, attempt
+            del attempt  # and its factor with it
+    solvers = ["cholesky", "lu"] if fits("cholesky") else ["lowrank_cg", "mixed_cg"]
+    for name in solvers:
+        if fits(name) and name not in tried:
+            yield name, partial(_run_named, name, system, targets, run)
+
+
+def _solve_auto(system: System, targets: Targets, run: Run) -> Solution:
+    abandoned: list[str] = []
+    for name, attempt in _plan(system, targets, run):
+        try:
+            coef, report = attempt()
+        except Singular:
+            raise
+        except Unsolved as error:
+            abandoned.append(f"{name}: {error}")
+            logger.info("gave up %s", abandoned[-1])
+            del attempt
+        else:
+            return Solution(
+                coef, replace(report, abandoned=tuple(abandoned)) if abandoned else report
+            )
+    needs = (
+        f"{name} needs {format_size(size)}"
+        for name in ("cholesky", "lu")
+        if not run.fits(size := costs.memory(name, system.size, targets.values.shape[1]))
+    )
+    raise MemoryError(
+        f"no exact solver reached the answer for {system.size:,} rows within "
+        f"{format_size(run.budget)} ({'; '.join([*abandoned, *needs])}). Raise max_memory, raise "
+        "alpha, or approximate with n_centers."
+    )
+
+
+def solve(system: System, targets: Targets, solver: str, run: Run) -> Solution:
+    """The exact solution of A C = Y, or an error that says why there is none."""
+    if system.size <= TINY_ROWS and solver in ("auto", "cholesky") and run.fits(SMALL_BYTES):
+        solution = cholesky.solve_small(system, targets, run)
+        if solution is not None:
+            return solution
+    check_size(system.size, solver, run, targets.values.shape[1])
+    try:
+        if solver == "auto":
+            return _solve_auto(system, targets, run)
+        return _run_named(solver, system, targets, run)
+    except Singular as error:
+        raise singular(str(error)) from None
+    except Unsolved as error:
+        raise LinAlgError(
+            f"solver={solver!r} cannot solve this system: {error}. The likely causes are duplicate "
+            "rows, an alpha that is too small, an indefinite kernel and too little memory. Use "
+            "solver='auto', raise alpha or max_memory, or approximate with n_centers."
+        ) from None
+
+
+def factorize(system: System, run: Run) -> Factor:
+    """A float64 factor of a system that is known to be solvable."""
+    n, remedy = system.size, "fit fewer rows"
+    job = f"Leave-one-out or a variance on {n:,} rows"
+    run.require(costs.memory("cholesky", n, 0), job, remedy)
+    try:
+        return cholesky.Cholesky.of(system, run)
+    except Unsolved:
+        run.require(costs.memory("lu", n, 0), job, remedy)
+    return lu.LU.of(system, run)

@@ -1,0 +1,1 @@
+# The types of the compiled core: one file for each folder of cython/.

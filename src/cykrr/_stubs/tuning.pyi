@@ -1,0 +1,37 @@
+from cykrr._stubs.kernels import Formula
+from cykrr._types import Array, Index
+
+class Reduction:
+    steps: int
+    def __init__(self, A: Array, band: Array) -> None: ...
+    def eliminate(self, k: int, threads: int) -> None: ...
+    def write_basis(self, Q: Array, start: int, stop: int, threads: int) -> None: ...
+
+class HoldOut:
+    def __init__(
+        self,
+        U: Array,
+        rows: Index,
+        starts: Index,
+        factors: Array,
+        c: Array,
+        q: Array,
+        r: Array,
+        hat: bool,
+        least: float,
+    ) -> None: ...
+    def solve(self, bounds: Index, start: int, stop: int, threads: int) -> None: ...
+
+def solve_shifts(
+    band: Array,
+    alphas: Array,
+    right: Array,
+    factors: Array,
+    solved: Array,
+    sizes: Array,
+    threads: int,
+) -> None: ...
+def measure_errors(
+    residuals: Array, y: Array, weights: Array, pct_close: float, out: Array, threads: int
+) -> None: ...
+def scale_slopes(formula: Formula, X: Array, panel: Array, out: Array, threads: int) -> None: ...

@@ -1,0 +1,1 @@
+"""Choosing the kernel, its scales and alpha by cross-validation."""

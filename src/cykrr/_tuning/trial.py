@@ -1,0 +1,160 @@
+"""What all the candidates of one search share: rows, folds and settings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cykrr._data import validation
+from cykrr._data.validation import Data, as_rows
+from cykrr._methods.choose import Options, Problem, fit_problem, read_problem
+from cykrr._methods.state import Space, State
+from cykrr._runtime.run import Run
+from cykrr._solvers import costs
+from cykrr._tuning.folds import Folds, Plan, Validation
+from cykrr._types import Array, Index, Input, Rows
+from cykrr.kernels import Linear
+
+SAMPLE_ROWS, SAMPLE_SHARE = 20_000, 0.1  # the most to hold out where leave-one-out is out of reach
+MOST_FEATURE_BYTES = 256e6  # of rows × centres, for leave-one-out under Nyström
+
+
+class Residuals(NamedTuple):
+    """(alphas, targets, rows) values of y - prediction; NaN for an alpha that is not solved."""
+
+    trained: Array
+    held: Array
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Rows are left out by a weight of 0, so X is never copied.
+
+    With `n_centers`, X is the caller's own table, in any dtype.
+    """
+
+    problem: Problem
+    plan: Plan
+    options: Options
+    run: Run
+    flexible: bool = False  # whether one held-out sample may take the place of the folds
+
+    @property
+    def data(self) -> Data:
+        return self.problem.data
+
+    @property
+    def is_approximate(self) -> bool:
+        return self.options.n_centers is not None and self.options.n_centers < self.data.n_active
+
+    def rank(self, space: Space) -> int:
+        """The size of this kernel's system: its rows, features or centres."""
+        if self.is_approximate:
+            return self.options.n_centers or 0
+        n = self.data.n_active
+        return min(n, self.data.X.shape[1]) if isinstance(space.kernel, Linear) else n
+
+    def rows(self, index: Index | slice) -> Rows:
+        return as_rows(self.data.X[index], "X")
+
+    def batches(self, X: Rows, active: Index | slice, size: float) -> Iterator[Rows]:
+        """X[active] in checked batches, for work that takes `size` bytes a row."""
+        index, everything = np.arange(X.shape[0])[active], isinstance(active, slice)
+        size += 24 * X.size / X.shape[0]
+        for part in self.run.batches(len(index), 0, size, "rows"):
+            yield as_rows(X[part if everything else index[part]], "X")
+
+    def reweighted(self, weights: Array) -> "Trial":
+        problem = self.problem._replace(data=replace(self.data, weights=weights))
+        return replace(self, problem=problem)
+
+    def without(self, folds: Folds, fold: int) -> "Trial":
+        """The trial that trains as this fold does, and validates on its rows."""
+        data, rows = self.data, folds.rows[folds.span(fold)]
+        trial = self.reweighted(folds.training_weights(fold, data.weights, len(data.y)))
+        return replace(trial, plan=Validation(data.X[rows], data.y[rows]))
+
+    def sample(self, size: int) -> "Trial":
+        """The trial on `size` random rows. A larger sample contains a smaller one."""
+        data = self.data
+        if size >= data.n_active:
+            return self
+        weights = np.ones(len(data.y)) if data.weights is None else data.weights.copy()
+        order = self.run.rng().permutation(np.flatnonzero(weights))
+        if isinstance(self.scored, Folds):  # a small test set must not be sampled away
+            first = np.zeros(len(order), bool)
+            first[np.flatnonzero(np.isin(order, self.scored.rows))[: size // 4]] = True
+            order = np.concatenate([order[first], order[~first]])
+        weights[order[size:]] = 0
+        return self.reweighted(weights)
+
+    def within_reach(self, rank: int) -> "Trial":
+        """Hold out one random sample, if the factor that leave-one-out needs would not fit."""
+        n, run = self.data.n_active, self.run
+        if not self.flexible or not isinstance(self.scored, Folds):
+            return self
+        if self.is_approximate:
+            fits = 8 * n * rank <= MOST_FEATURE_BYTES and run.fits(16 * n * rank)
+        else:
+            fits = run.fits(costs.memory("cholesky", min(n, rank), 0))
+        size = min(SAMPLE_ROWS, int(SAMPLE_SHARE * n))
+        return self if fits else replace(self, plan=self.scored.merged_sample(size, run.rng()))
+
+    def active_data(self) -> Data:
+        """A checked copy of the rows of positive weight."""
+        data, active = self.data, self.data.active
+        weights = None if data.weights is None else data.weights[active]
+        return Data(self.rows(active).copy(), np.asfortranarray(data.y[active]), weights)
+
+    @cached_property
+    def compact(self) -> Problem:
+        """The problem, for an exact fit. With `n_centers`, that has few rows: they are copied."""
+        if self.options.n_centers is None or self.is_approximate:
+            return self.problem
+        return self.problem._replace(data=self.active_data())
+
+    def fit(self, space: Space, alpha: Input) -> State:
+        return fit_problem(space, self.compact, alpha, self.options, self.run)
+
+    @cached_property
+    def scored(self) -> Plan:
+        """The plan, without rows of weight 0."""
+        return self.plan.among(self.data.weights) if isinstance(self.plan, Folds) else self.plan
+
+    @cached_property
+    def positions(self) -> Index:
+        """Where the scored rows stand among the active ones."""
+        assert isinstance(self.scored, Folds)
+        active, rows = self.data.active, self.scored.rows
+        return rows if isinstance(active, slice) else active.searchsorted(rows)
+
+    @cached_property
+    def trained(self) -> tuple[Array, Array]:
+        """The (targets, rows) values and the weights of the active rows."""
+        return self._values(self.data.active)
+
+    @cached_property
+    def held(self) -> tuple[Array, Array]:
+        """The (targets, rows) values and the weights of the scored rows, fold by fold."""
+        if isinstance(self.scored, Validation):
+            return np.ascontiguousarray(self.scored.y.T), np.ones(len(self.scored.y))
+        return self._values(self.scored.rows)
+
+    def _values(self, rows: Index | slice) -> tuple[Array, Array]:
+        y, weights = np.ascontiguousarray(self.data.y.T[:, rows]), self.data.weights
+        return y, np.ones(y.shape[1]) if weights is None else weights[rows]
+
+
+def read_rows(X: Input, y: Input, weights: Input, options: Options) -> tuple[Problem, Options]:
+    """X stays where it is if Nyström will stream it. If not, `n_centers` is dropped."""
+    if options.n_centers is not None:
+        table = validation.as_table(X, "X")
+        validation.check_matrix(table, "X")
+        targets = validation.as_targets(y, table.shape[0])
+        checked = validation.as_weights(weights, table.shape[0])
+        data = Data(table, validation.as_columns(targets), checked)
+        if options.n_centers < data.n_active:
+            return Problem(data, targets.ndim == 1, validation.column_labels(X)), options
+    return read_problem(X, y, weights), options._replace(n_centers=None)
