@@ -1,7 +1,7 @@
 # Strided views of matrices in either precision, and scratch memory.
 
 cimport cython
-from libc.stdlib cimport free, malloc
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 
 cdef extern from "glue.h" nogil:
     enum: STRIP
@@ -107,12 +107,12 @@ cdef class Scratch:
 
     def __cinit__(self, Py_ssize_t parts, Py_ssize_t size):
         self.step = round_up(size * sizeof(double), CACHE_LINE)
-        self.memory = malloc(parts * self.step + CACHE_LINE)
+        self.memory = PyMem_Malloc(parts * self.step + CACHE_LINE)
         if self.memory == NULL:
             raise MemoryError(f"could not allocate {parts * self.step:,} bytes of scratch memory")
 
     def __dealloc__(self):
-        free(self.memory)
+        PyMem_Free(self.memory)
 
     cdef inline double* part(self, Py_ssize_t index) noexcept nogil:
         cdef size_t start = <size_t>self.memory + CACHE_LINE - <size_t>self.memory % CACHE_LINE

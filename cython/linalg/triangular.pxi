@@ -125,3 +125,10 @@ def solve_lower(const real[:, :] L, real[:, :] B, int threads):
     cdef Matrix lower = as_matrix[real](L), right = as_matrix[real](B)
     with nogil:
         shared_trsm(lower, right, LOWER, threads)
+
+
+def solve_upper(const real[:, :] U, real[:, :] B, int threads):
+    """B = U⁻¹ B. Only the upper triangle of U is read."""
+    cdef Matrix upper = as_matrix[real](U), right = as_matrix[real](B)
+    with nogil:
+        shared_trsm(upper, right, UPPER, threads)

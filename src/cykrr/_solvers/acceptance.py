@@ -44,7 +44,7 @@ def cancellation(system: System, coef: Array, spread: Array, run: Run) -> float:
 
 
 def _check_refinement(
-    name: str, factor: Factor, residual: Array, coef: Array, targets: Targets, run: Run
+    factor: Factor, residual: Array, coef: Array, targets: Targets, run: Run
 ) -> None:
     step = factor.solve(residual, run)
     if np.any(np.abs(step).max(axis=0) > MAX_COEFFICIENT_ERROR * np.abs(coef).max(axis=0)):
@@ -54,16 +54,14 @@ def _check_refinement(
     moves = step[probes] / factor.inverse_block(probes, run).diagonal()[:, None] / targets.spread
     deviation = np.maximum((targets.values / targets.spread).std(axis=0), 0.1)
     error = np.max(np.sqrt(np.mean(moves**2, axis=0)) / deviation)
-    if not error <= MAX_PREDICTION_ERROR[name]:
+    if not error <= MAX_PREDICTION_ERROR[factor.name]:
         raise Singular(
             f"the system is so near singular that rounding moves predictions by {error:.1%} of "
             "the spread of y"
         )
 
 
-def solve_directly(
-    name: str, factor: Factor, system: System, targets: Targets, run: Run
-) -> Solution:
+def solve_directly(factor: Factor, system: System, targets: Targets, run: Run) -> Solution:
     """Solve with a float64 factor of the system, and refuse an answer that rounding has spoilt."""
     coef = factor.solve(targets.values, run)
     if not core.all_finite(coef.ravel("F")):
@@ -75,5 +73,5 @@ def solve_directly(
     if not lost <= HOPELESS:
         raise Singular("the system is singular to working precision")
     if lost > HARMLESS:
-        _check_refinement(name, factor, residual, coef, targets, run)
-    return Solution(coef, FitReport(name, 0, None, error))
+        _check_refinement(factor, residual, coef, targets, run)
+    return Solution(coef, FitReport(factor.name, 0, None, error))

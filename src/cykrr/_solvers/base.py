@@ -1,12 +1,13 @@
 """What all solvers take and return."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from cykrr._operators.gram import System
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Reals
 from cykrr.errors import LinAlgError
@@ -45,9 +46,20 @@ class Targets(NamedTuple):
     spread: Array
 
 
-class Solution(NamedTuple):
+class GuessedTargets(Targets):
+    """Targets with a guess at their coefficients, where an iterative solver begins."""
+
+    start: Array
+
+
+@dataclass(frozen=True)
+class Solution:
     coef: Array
     report: FitReport
+    factor: "Factor | None" = None  # the float64 Cholesky factor, if the solver made one
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.coef, self.report))
 
 
 class Unsolved(Exception):
@@ -70,6 +82,7 @@ def singular(finding: str) -> LinAlgError:
 class Factor(ABC):
     """A factored matrix A."""
 
+    name: str  # of the solver that makes it
     size: int
 
     @abstractmethod
@@ -82,6 +95,10 @@ class Factor(ABC):
         for part in run.batches(X.shape[1], 2 * self.size**2, 0, "solving"):
             self.solve_in_place(X[:, part], run)
         return X
+
+    def extended(self, system: System, run: Run) -> "Factor | None":
+        """The factor of a system that appends rows to this one's, or None if it must be remade."""
+        return None
 
     def quadratic(self, B: Array, run: Run) -> Array:
         """bᵀ A⁻¹ b, for each column b of a Fortran-ordered B, which may be overwritten."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cykrr._operators.gram import System
 from cykrr._runtime.run import Run
 from cykrr._solvers.acceptance import HARMLESS, backward_errors, cancellation
-from cykrr._solvers.base import FitReport, Solution, Targets, Unsolved
+from cykrr._solvers.base import FitReport, GuessedTargets, Solution, Targets, Unsolved
 from cykrr._types import Array, Precision, Reals
 
 # Backward errors. Stopping at ACCEPT itself leaves predictions up to 200 times worse than
@@ -102,6 +102,11 @@ def solve(
     unit = np.exp2(np.round(np.log2(targets.spread)))  # keeps the dot products in range, exactly
     Y = targets.values / unit
     C, R, iterations = np.zeros_like(Y), Y.copy("F"), 0
+    if isinstance(targets, GuessedTargets):
+        C = np.asfortranarray(targets.start / unit)
+        R -= system.product(C, run)
+        useless = ~(dots(C, Y + R) > 0)  # further from the answer than zero is, in A's norm
+        C[:, useless], R[:, useless] = 0, Y[:, useless]
     for _ in range(ROUNDS):
         done, R = _iterate(system, precondition, Y, C, R, max(limit - iterations, 2), run)
         iterations += done

@@ -1,11 +1,15 @@
 """Cholesky on triangle-only storage: n³/3 flops and 4n² bytes, for positive definite systems."""
 
+from copy import copy
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
+from scipy.linalg import lapack
 
+from cykrr._operators.basis import finite
 from cykrr._operators.gram import System
-from cykrr._operators.triangle import empty_triangle, panel_columns
+from cykrr._operators.triangle import empty_triangle
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._solvers.acceptance import HARMLESS, solve_directly
@@ -13,14 +17,21 @@ from cykrr._solvers.base import Factor, FitReport, Solution, Targets, Unsolved, 
 from cykrr._types import Array, Precision, Reals
 
 MEMORY_FLOPS = 30  # reading an entry of the factor from memory
+BORDER_ROWS = 256  # appended at a time: enough for GEMM's full rate
 
 
 class Cholesky(Factor):
-    """A = L Lᵀ, in the precision of the panels, which are overwritten with L."""
+    """A = L Lᵀ, in the precision of the panels, which are overwritten with L.
+
+    Rows that `extended` appends to L lie in "borders", each a few whole rows up to the diagonal.
+    """
+
+    name = "cholesky"
 
     def __init__(self, panels: list[Reals], run: Run) -> None:
         self.size, width = panels[0].shape
         self._panels, self._arrays = core.Panels(panels), panels
+        self._borders: list[Array] = []
         threads = run.threads(2 * self.size**3)  # small factorisations run far below GEMM's rate
         steps = run.track(elimination_steps(self.size, width, run), "Cholesky")
         if not self._panels.factor_first(threads) or not all(
@@ -35,17 +46,62 @@ class Cholesky(Factor):
         system.write(panels, run, scaled=dtype is np.float32)
         return cls(panels, run)
 
+    def extended(self, system: System, run: Run) -> Self | None:
+        """The factor of a system that appends k rows to this one's, in n²k flops, by bordering.
+
+        The two share their memory, and this one stays valid. None if A is not positive definite.
+        """
+        factor, basis = copy(self), system.gram.basis
+        for first in run.track(range(self.size, system.size, BORDER_ROWS), "Cholesky"):
+            last = min(first + BORDER_ROWS, system.size)
+            border = finite(basis.block(basis.rows[first:last], run))[:, :last]
+            left, corner = border[:, :first], border[:, first:]
+            np.fill_diagonal(corner, system.diagonal[first:last])
+            factor._forward(left.T, run)
+            core.matmul(-1, left, left.T, 1, corner, run.threads(left.size * len(left)))
+            corner[:], failed = lapack.dpotrf(corner, lower=True)
+            if failed:
+                return None
+            factor._borders = _merged([*factor._borders, border])
+            factor.size = last
+        return factor
+
     def _threads(self, B: Reals, run: Run) -> int:
         return run.threads(len(B) ** 2 * (MEMORY_FLOPS + B.shape[1]))
 
-    def solve_in_place(self, B: Reals, run: Run) -> None:
+    def _steps(self, B: Reals) -> list[tuple[Array, Array, Reals, Reals]]:
+        """Each border's left part and corner, and the rows of B that they multiply."""
+        skipped, steps = self.size - len(B), []
+        for border in self._borders:
+            first, last = border.shape[1] - len(border), border.shape[1]
+            above, own = B[: first - skipped], B[first - skipped : last - skipped]
+            steps.append((border[:, skipped:first], border[:, first:], above, own))
+        return steps
+
+    def _in_panels(self, B: Reals) -> Reals:
+        return B[: len(B) - self.size + len(self._arrays[0])]
+
+    def _forward(self, B: Reals, run: Run) -> None:
         threads = self._threads(B, run)
-        self._panels.forward(B, threads)
-        self._panels.backward(B, threads)
+        self._panels.forward(self._in_panels(B), threads)
+        for left, corner, above, own in self._steps(B):
+            core.matmul(-1, left, above, 1, own, threads)
+            core.solve_lower(corner, own, threads)
+
+    def _backward(self, B: Reals, run: Run) -> None:
+        threads = self._threads(B, run)
+        for left, corner, above, own in reversed(self._steps(B)):
+            core.solve_upper(corner.T, own, threads)
+            core.matmul(-1, left.T, own, 1, above, threads)
+        self._panels.backward(self._in_panels(B), threads)
+
+    def solve_in_place(self, B: Reals, run: Run) -> None:
+        self._forward(B, run)
+        self._backward(B, run)
 
     def quadratic(self, B: Array, run: Run) -> Array:
         """|L⁻¹ b|². A B that starts at a later panel is taken as zero above."""
-        self._panels.forward(B, self._threads(B, run))
+        self._forward(B, run)
         values: Array = np.einsum("ij,ij->j", B, B)
         return values
 
@@ -56,18 +112,26 @@ class Cholesky(Factor):
         return panel
 
     def log_determinant(self) -> float:
-        return 2 * float(np.log(np.concatenate([each.diagonal() for each in self._arrays])).sum())
+        corners = [*self._arrays, *(border[:, -len(border) :] for border in self._borders)]
+        return 2 * float(np.log(np.concatenate([each.diagonal() for each in corners])).sum())
 
     def inverse_diagonal(self, run: Run) -> Array:
         """n³/3 flops, because L⁻¹ of a unit vector is zero above its 1."""
-        return np.concatenate(
-            [
-                self.quadratic(
-                    np.eye(self.size - part.start, part.stop - part.start, order="F"), run
-                )
-                for part in run.track(panel_columns(self.size), "leave-one-out")
-            ]
-        )
+        width, values = self._arrays[0].shape[1], []
+        last_panel = (len(self._arrays) - 1) * width
+        for first in run.track(range(0, self.size, width), "leave-one-out"):
+            top = min(first, last_panel)
+            units = np.eye(self.size - top, min(width, self.size - first), top - first, order="F")
+            values.append(self.quadratic(units, run))
+        return np.concatenate(values)
+
+
+def _merged(borders: list[Array]) -> list[Array]:
+    """Join the last borders while they are of like height, so that a solve takes few steps."""
+    while len(borders) > 1 and len(borders[-2]) <= min(2 * len(borders[-1]), BORDER_ROWS // 2):
+        lower, upper = borders.pop(), borders.pop()
+        borders.append(np.vstack([np.pad(upper, ((0, 0), (0, len(lower)))), lower]))
+    return borders
 
 
 def solve_small(system: System, targets: Targets, run: Run) -> Solution | None:
@@ -83,4 +147,5 @@ def solve_small(system: System, targets: Targets, run: Run) -> Solution | None:
 
 
 def solve(system: System, targets: Targets, run: Run) -> Solution:
-    return solve_directly("cholesky", Cholesky.of(system, run), system, targets, run)
+    factor = Cholesky.of(system, run)
+    return replace(solve_directly(factor, system, targets, run), factor=factor)

@@ -32,6 +32,8 @@ def factor_in_place(A: Array, run: Run, *, flush_subnormals: bool = False) -> ND
 class LU(Factor):
     """P A = L U."""
 
+    name = "lu"
+
     def __init__(self, factors: Array, pivots: NDArray[np.int32]) -> None:
         self.size, self._factors, self._pivots = len(factors), factors, pivots
 
@@ -47,4 +49,4 @@ class LU(Factor):
 
 
 def solve(system: System, targets: Targets, run: Run) -> Solution:
-    return solve_directly("lu", LU.of(system, run), system, targets, run)
+    return solve_directly(LU.of(system, run), system, targets, run)

@@ -13,8 +13,18 @@ from cykrr._operators.gram import System
 from cykrr._runtime.memory import format_size
 from cykrr._runtime.run import Run
 from cykrr._solvers import cholesky, costs, lowrank_cg, lu, mixed_cg
-from cykrr._solvers.base import Factor, Singular, Solution, Targets, Unsolved, singular
+from cykrr._solvers.acceptance import solve_directly
+from cykrr._solvers.base import (
+    Factor,
+    GuessedTargets,
+    Singular,
+    Solution,
+    Targets,
+    Unsolved,
+    singular,
+)
 from cykrr._solvers.spectrum import Spectrum
+from cykrr._types import Array
 from cykrr.errors import LinAlgError
 
 logger = logging.getLogger("cykrr")
@@ -113,7 +123,7 @@ def _solve_auto(system: System, targets: Targets, run: Run) -> Solution:
     abandoned: list[str] = []
     for name, attempt in _plan(system, targets, run):
         try:
-            coef, report = attempt()
+            solution = attempt()
         except Singular:
             raise
         except Unsolved as error:
@@ -121,9 +131,9 @@ def _solve_auto(system: System, targets: Targets, run: Run) -> Solution:
             logger.info("gave up %s", abandoned[-1])
             del attempt
         else:
-            return Solution(
-                coef, replace(report, abandoned=tuple(abandoned)) if abandoned else report
-            )
+            if not abandoned:
+                return solution
+            return replace(solution, report=replace(solution.report, abandoned=tuple(abandoned)))
     needs = (
         f"{name} needs {format_size(size)}"
         for name in ("cholesky", "lu")
@@ -136,8 +146,16 @@ def _solve_auto(system: System, targets: Targets, run: Run) -> Solution:
     )
 
 
-def solve(system: System, targets: Targets, solver: str, run: Run) -> Solution:
-    """The exact solution of A C = Y, or an error that says why there is none."""
+def solve(
+    system: System, targets: Targets, solver: str, run: Run, start: Array | None = None
+) -> Solution:
+    """The exact solution of A C = Y, or an error that says why there is none.
+
+    Iterative solvers begin at `start`, a guess at C. It changes only the time that they take.
+    """
+    if start is not None:
+        targets = GuessedTargets(*targets)
+        targets.start = start
     if system.size <= TINY_ROWS and solver in ("auto", "cholesky") and run.fits(SMALL_BYTES):
         solution = cholesky.solve_small(system, targets, run)
         if solution is not None:
@@ -155,6 +173,14 @@ def solve(system: System, targets: Targets, solver: str, run: Run) -> Solution:
             "rows, an alpha that is too small, an indefinite kernel and too little memory. Use "
             "solver='auto', raise alpha or max_memory, or approximate with n_centers."
         ) from None
+
+
+def solve_with(factor: Factor, system: System, targets: Targets, run: Run) -> Solution:
+    """Solve with a float64 factor of the system, under the checks of any direct solve."""
+    try:
+        return replace(solve_directly(factor, system, targets, run), factor=factor)
+    except Singular as error:
+        raise singular(str(error)) from None
 
 
 def factorize(system: System, run: Run) -> Factor:
