@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from cykrr._data.validation import as_columns, as_matrix, as_queries, as_targets
 from cykrr._methods.choose import Problem
 from cykrr._types import Array, Index, Input, Rows
 from cykrr.errors import ShapeMismatchError
