@@ -1,28 +1,39 @@
 # Tiles by direct differences, which lose nothing to cancellation. Z is packed in strips of STRIP
 # rows, feature by feature, so one row of X meets a whole strip in vector registers.
 
+cimport cython
+
 cdef enum:
     FEATURE_BLOCK = 32  # features of a strip that stay in L1 while the rows of X pass
 
 
+cdef void pack_strips(const real[:, ::1] Z, real* strips) noexcept nogil:
+    cdef Py_ssize_t strip, j, lane, row
+    for strip in range(ceil_div(Z.shape[0], STRIP)):
+        for j in range(Z.shape[1]):
+            for lane in range(STRIP):
+                row = strip * STRIP + lane
+                strips[lane] = Z[row, j] if row < Z.shape[0] else 0
+            strips += STRIP
+
+
 @cython.final
 cdef class Strips:
-    """A packed copy of the rows Z. The last strip is padded with zeros."""
+    """A packed copy of the rows Z, in their precision. The last strip is padded with zeros."""
 
     cdef Scratch memory
     cdef Py_ssize_t rows, features
+    cdef bint single
 
-    def __cinit__(self, const double[:, ::1] Z):
-        cdef Py_ssize_t strip, lane, j, row
-        cdef double* packed
-        self.rows, self.features = Z.shape[0], Z.shape[1]
-        self.memory = Scratch(ceil_div(self.rows, STRIP), self.features * STRIP)
-        for strip in range(ceil_div(self.rows, STRIP)):
-            packed = self.memory.part(strip)
-            for j in range(self.features):
-                for lane in range(STRIP):
-                    row = strip * STRIP + lane
-                    packed[j * STRIP + lane] = Z[row, j] if row < self.rows else 0
+    def __cinit__(self, Z):
+        self.rows, self.features = Z.shape
+        self.single = Z.itemsize == sizeof(float)
+        cdef Py_ssize_t strip_bytes = self.features * STRIP * Z.itemsize
+        self.memory = Scratch(ceil_div(self.rows, STRIP), strip_bytes // sizeof(double))
+        if self.single:
+            pack_strips[float](Z, <float*>self.memory.part(0))
+        else:
+            pack_strips[double](Z, self.memory.part(0))
 
 
 cdef inline void add_terms(
@@ -30,7 +41,7 @@ cdef inline void add_terms(
     const double* weight,
     Matrix X,
     bint paired,
-    const double* strip,
+    const real* strip,
     Py_ssize_t start,
     Py_ssize_t stop,
     Matrix out,
@@ -39,13 +50,13 @@ cdef inline void add_terms(
 
     Two rows share each load of the strip. The sums are added to `out`, unless start is 0.
     """
-    cdef double upper[STRIP]
-    cdef double lower[STRIP]
-    cdef const double* x = entry(X, 0, 0)
-    cdef const double* y = entry(X, X.rows - 1, 0)
-    cdef double* upper_out = entry(out, 0, 0)
-    cdef double* lower_out = entry(out, X.rows - 1, 0)
-    cdef double w = 1 if weight == NULL else weight[start]
+    cdef real upper[STRIP]
+    cdef real lower[STRIP]
+    cdef const real* x = <real*>X.data
+    cdef const real* y = x + (X.rows - 1) * X.row_step
+    cdef real* upper_out = <real*>out.data
+    cdef real* lower_out = upper_out + (X.rows - 1) * out.row_step
+    cdef real w = 1 if weight == NULL else weight[start]
     cdef Py_ssize_t j, lane
     # Starting from the first term, not from zeros, lets the sums stay in registers throughout.
     for lane in range(STRIP):
@@ -68,7 +79,7 @@ cdef inline void add_terms(
 
 
 cdef inline void sum_terms(
-    Term term, const double* weight, Matrix X, const double* strip, Matrix out
+    Term term, const double* weight, Matrix X, const real* strip, Matrix out
 ) noexcept nogil:
     cdef Py_ssize_t pair, start = 0, stop
     cdef Matrix x
@@ -85,8 +96,9 @@ cdef inline void sum_terms(
         start = stop
 
 
-cdef void strip_sums(Formula formula, Matrix X, const double* strip, Matrix out) noexcept nogil:
+cdef void strip_sums(Formula formula, Matrix X, const real* strip, Matrix out) noexcept nogil:
     """out[i, lane] = the weighted sum of terms between row i of X and a lane of the strip."""
+    X.single = out.single = real is float  # as a constant, it simplifies every address
     # A constant first argument gives each term a vector loop of its own.
     if formula.term == SQUARED_DIFFERENCE:
         sum_terms(SQUARED_DIFFERENCE, formula.weight, X, strip, out)
@@ -94,36 +106,53 @@ cdef void strip_sums(Formula formula, Matrix X, const double* strip, Matrix out)
         sum_terms(ABSOLUTE_DIFFERENCE, formula.weight, X, strip, out)
     elif formula.term == PRODUCT:
         sum_terms(PRODUCT, formula.weight, X, strip, out)
-    else:
+    elif formula.term == CHI_SQUARED:
         sum_terms(CHI_SQUARED, formula.weight, X, strip, out)
+    else:
+        sum_terms(formula.term, formula.weight, X, strip, out)
+
+
+cdef void fill_directly(
+    Formula formula, Matrix X, const real* strips, Matrix tile
+) noexcept nogil:
+    cdef Py_ssize_t strip
+    for strip in range(ceil_div(tile.cols, STRIP)):
+        strip_sums(
+            formula, X, strips + strip * STRIP * X.cols, cols_of(tile, strip * STRIP, STRIP)
+        )
+    finish_sums(formula, <real*>tile.data, tile.rows * tile.row_step, formula.slope)
 
 
 cdef class DirectTiles(Tiles):
     """Tiles of K(X, Z)."""
 
     cdef Formula formula
-    cdef const double[:, ::1] view
+    cdef object values
     cdef Matrix X
     cdef Strips Z
 
-    def __cinit__(self, Formula formula, const double[:, ::1] X, Strips Z):
-        self.formula, self.view, self.X, self.Z = formula, X, as_matrix[double](X), Z
-        self.rows, self.cols = X.shape[0], Z.rows
+    def __cinit__(self, Formula formula, X, Strips Z, *_):
+        self.formula = formula
+        self.values = X
+        self.X = matrix_of(X, Z.single)
+        self.Z = Z
+        if self.X.col_step != 1 or self.X.cols != Z.features:
+            raise ValueError("X must have contiguous rows, as wide as those of Z")
+        self.single = Z.single
+        self.rows, self.cols = self.X.rows, Z.rows
         if Z.features <= FEATURE_BLOCK:
             self.height, self.area = 16, SMALL_TILE
         else:  # strips come from far away, so use each for more rows
             self.height, self.area = 64, 4 * SMALL_TILE
+        if self.single:
+            self.area *= 2
 
     cdef void fill(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
-        cdef Py_ssize_t strip
-        for strip in range(ceil_div(tile.cols, STRIP)):
-            strip_sums(
-                self.formula,
-                rows_of(self.X, row, tile.rows),
-                self.Z.memory.part(col // STRIP + strip),
-                cols_of(tile, strip * STRIP, STRIP),
-            )
-        self.formula.finish(entry(tile, 0, 0), tile.rows * tile.row_step, False)
+        cdef double* strips = self.Z.memory.part(col // STRIP)
+        if self.single:
+            fill_directly(self.formula, rows_of(self.X, row, tile.rows), <float*>strips, tile)
+        else:
+            fill_directly(self.formula, rows_of(self.X, row, tile.rows), strips, tile)
 
 
 @cython.final

@@ -1,7 +1,11 @@
 # Every built-in kernel is k(x, z) = profile(scale · Σ_j weight_j term(x_j, z_j) + offset).
-# A new kernel is a term or a profile here, with its derivative.
+#
+# A new kernel is a term or a profile here, with its derivative. Every dispatch names each case and
+# gives NaN for any other, so a forgotten branch is an error and never another kernel's values.
 
-from libc.math cimport pow, sqrt
+cimport cython
+from libc.float cimport DBL_MIN
+from libc.math cimport NAN, pow, sqrt
 
 
 cpdef enum Term:
@@ -20,14 +24,20 @@ cpdef enum Profile:
     TANH
 
 
-cdef inline double term_value(Term term, double x, double z) noexcept nogil:
+cdef enum:
+    EXPONENT_BITS = 4  # of an integer degree that is raised by squaring
+
+
+cdef inline real term_value(Term term, real x, real z) noexcept nogil:
     if term == SQUARED_DIFFERENCE:
         return (x - z) * (x - z)
     if term == ABSOLUTE_DIFFERENCE:
-        return fabs(x - z)
+        return abs(x - z)
     if term == PRODUCT:
         return x * z
-    return (x - z) * (x - z) / (x + z + DBL_MIN)  # so that 0 / 0 is 0
+    if term == CHI_SQUARED:
+        return (x - z) * (x - z) / (x + z + DBL_MIN)  # so that 0 / 0 is 0
+    return NAN
 
 
 cdef inline double term_slope(Term term, double x, double z) noexcept nogil:
@@ -38,25 +48,30 @@ cdef inline double term_slope(Term term, double x, double z) noexcept nogil:
         return 1.0 if x > z else -1.0 if x < z else 0.0
     if term == PRODUCT:
         return z
-    return (x - z) / (x + z + DBL_MIN) * (x + 3 * z) / (x + z + DBL_MIN)
+    if term == CHI_SQUARED:
+        return (x - z) / (x + z + DBL_MIN) * (x + 3 * z) / (x + z + DBL_MIN)
+    return NAN
 
 
-cdef inline double radius(double squared) noexcept nogil:
+cdef inline real radius(real squared) noexcept nogil:
     """The square root, capped where exp(-r) is 0, so that no infinity meets that 0."""
-    return sqrt(1e6 if squared > 1e6 else squared)
+    cdef real cap = 1e6
+    return sqrt(cap if squared > cap else squared)
 
 
-cdef inline double profile_value(Profile profile, double s) noexcept nogil:
-    cdef double r = radius(s)
+cdef inline real profile_value(Profile profile, real s) noexcept nogil:
+    cdef real r = radius(s), one = 1, third = 1.0 / 3
     if profile == DECAY:
         return exp_negative(s)
     if profile == MATERN_12:
         return exp_negative(r)
     if profile == MATERN_32:
-        return min(1.0, (1 + r) * exp_negative(r))
+        return min(one, (one + r) * exp_negative(r))
     if profile == MATERN_52:
-        return min(1.0, (1 + r * (1 + r * (1.0 / 3))) * exp_negative(r))
-    return tanh(s)
+        return min(one, (one + r * (one + r * third)) * exp_negative(r))
+    if profile == TANH:
+        return tanh(s)
+    return NAN
 
 
 cdef inline double profile_slope(Profile profile, double s) noexcept nogil:
@@ -70,11 +85,13 @@ cdef inline double profile_slope(Profile profile, double s) noexcept nogil:
         return -0.5 * exp_negative(r)
     if profile == MATERN_52:
         return (-1.0 / 6) * (1 + r) * exp_negative(r)
-    return 1 - tanh(s) * tanh(s)
+    if profile == TANH:
+        return 1 - tanh(s) * tanh(s)
+    return NAN
 
 
 cdef inline void map_profile(
-    Profile profile, bint slope, double scale, double offset, double* sums, Py_ssize_t count
+    Profile profile, bint slope, real scale, real offset, real* sums, Py_ssize_t count
 ) noexcept nogil:
     cdef Py_ssize_t i
     if slope:
@@ -82,25 +99,27 @@ cdef inline void map_profile(
             sums[i] = scale * profile_slope(profile, scale * sums[i] + offset)
     else:
         for i in range(count):
-            sums[i] = profile_value(profile, scale * sums[i] + offset)
+            sums[i] = profile_value[real](profile, scale * sums[i] + offset)
 
 
 cdef void map_power(
-    double factor, double scale, double offset, double degree, double* sums, Py_ssize_t count
+    double factor, double scale, double offset, double degree, real* sums, Py_ssize_t count
 ) noexcept nogil:
     """sums = factor (scale sums + offset)^degree, by squaring for a small integer degree."""
-    cdef Py_ssize_t i, bit, exponent = <Py_ssize_t>min(degree, 16)
+    cdef Py_ssize_t i, bit, exponent
     cdef double base, result
-    if exponent != degree or not 0 <= exponent < 16:
+    cdef double odd[EXPONENT_BITS]
+    if not 0 <= degree < 1 << EXPONENT_BITS or degree != <int>degree:
         for i in range(count):
             sums[i] = factor * pow(scale * sums[i] + offset, degree)
         return
-    cdef double odd[4]
-    for bit in range(4):
+    exponent = <int>degree
+    for bit in range(EXPONENT_BITS):
         odd[bit] = exponent >> bit & 1
     for i in range(count):
-        base, result = scale * sums[i] + offset, factor
-        for bit in range(4):
+        base = scale * sums[i] + offset
+        result = factor
+        for bit in range(EXPONENT_BITS):
             result *= base if odd[bit] else 1
             base *= base
         sums[i] = result
@@ -108,20 +127,30 @@ cdef void map_power(
 
 @cython.final
 cdef class Formula:
-    """A kernel's term, profile and parameters. `weights` is None or has one entry per feature."""
+    """A kernel's term, profile and parameters. `weights` is None or has one entry per feature.
+
+    With `slope`, its tiles hold the kernel's derivatives by the sum of terms.
+    """
 
     cdef readonly Term term
     cdef readonly Profile profile
     cdef readonly double scale, offset, degree
     cdef readonly object weights
+    cdef bint slope
     cdef const double[::1] weight_view
     cdef const double* weight  # NULL when every weight is 1
 
     def __cinit__(
-        self, Term term, Profile profile, double scale, weights, double offset=0, double degree=1
+        self, Term term, Profile profile, double scale, weights, double offset=0, double degree=1,
+        bint slope=False,
     ):
-        self.term, self.profile = term, profile
-        self.scale, self.offset, self.degree, self.weights = scale, offset, degree, weights
+        self.term = term
+        self.profile = profile
+        self.scale = scale
+        self.offset = offset
+        self.degree = degree
+        self.slope = slope
+        self.weights = weights
         if weights is not None:
             self.weight_view = weights
             self.weight = &self.weight_view[0]
@@ -130,25 +159,35 @@ cdef class Formula:
         return 1 if self.weight == NULL else self.weight[feature]
 
     cdef void finish(self, double* sums, Py_ssize_t count, bint slope) noexcept nogil:
-        """Turn sums of terms into kernel values, or with `slope` into derivatives by the sum."""
-        # A constant first argument gives each profile a vector loop of its own.
-        if self.profile == DECAY:
-            map_profile(DECAY, slope, self.scale, 0, sums, count)
-        elif self.profile == MATERN_12:
-            map_profile(MATERN_12, slope, self.scale, 0, sums, count)
-        elif self.profile == MATERN_32:
-            map_profile(MATERN_32, slope, self.scale, 0, sums, count)
-        elif self.profile == MATERN_52:
-            map_profile(MATERN_52, slope, self.scale, 0, sums, count)
-        elif self.profile == TANH:
-            map_profile(TANH, slope, self.scale, self.offset, sums, count)
-        elif slope and self.degree:
-            map_power(
-                self.scale * self.degree, self.scale, self.offset, self.degree - 1, sums, count
-            )
-        else:
-            map_power(not slope, self.scale, self.offset, self.degree, sums, count)
+        finish_sums(self, sums, count, slope)
 
     def apply_profile(self, double[::1] sums):
         """Overwrite sums of terms with the kernel values that they give."""
-        self.finish(&sums[0], sums.shape[0], False)
+        finish_sums(self, &sums[0], sums.shape[0], self.slope)
+
+    def derivative(self):
+        return Formula(
+            self.term, self.profile, self.scale, self.weights, self.offset, self.degree, True
+        )
+
+
+cdef void finish_sums(Formula formula, real* sums, Py_ssize_t count, bint slope) noexcept nogil:
+    """Turn sums of terms into kernel values, or with `slope` into derivatives by the sum."""
+    cdef double scale = formula.scale, offset = formula.offset, degree = formula.degree
+    # A constant first argument gives each profile a vector loop of its own.
+    if formula.profile == DECAY:
+        map_profile[real](DECAY, slope, scale, 0, sums, count)
+    elif formula.profile == MATERN_12:
+        map_profile[real](MATERN_12, slope, scale, 0, sums, count)
+    elif formula.profile == MATERN_32:
+        map_profile[real](MATERN_32, slope, scale, 0, sums, count)
+    elif formula.profile == MATERN_52:
+        map_profile[real](MATERN_52, slope, scale, 0, sums, count)
+    elif formula.profile == TANH:
+        map_profile[real](TANH, slope, scale, offset, sums, count)
+    elif formula.profile != POWER:
+        map_power(NAN, 0, 0, 0, sums, count)
+    elif not slope:
+        map_power(1, scale, offset, degree, sums, count)
+    else:
+        map_power(scale * degree, scale, offset, degree - 1 if degree else 0, sums, count)

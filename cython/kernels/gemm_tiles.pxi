@@ -6,6 +6,8 @@
 # original rows, which keeps every entry within about 8 ulp. exp(-scale d²) needs no repair while
 # scale · t ≤ 2.
 
+cimport cython
+
 
 @cython.final
 cdef class GemmRows:
@@ -90,4 +92,4 @@ cdef class GemmTiles(Tiles):
         for i in range(tile.rows):
             if self.formula.term == SQUARED_DIFFERENCE:
                 self.to_distances(row + i, col, entry(tile, i, 0), tile.cols)
-            self.formula.finish(entry(tile, i, 0), tile.cols, False)
+            self.formula.finish(entry(tile, i, 0), tile.cols, self.formula.slope)

@@ -1,12 +1,14 @@
 # Drivers for least squares with a tall matrix. Those for K(X, Z) make each tile once, and store no
 # more than a stripe: one row of tiles.
 
+from cython.parallel cimport prange, threadid
+
 
 cdef void residual_stripe(
     Tiles tiles, Grid grid, Py_ssize_t down, const double* weight, Matrix V, Matrix R, Matrix out,
     double* memory,
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, across, count = grid.count // grid.down, area = grid.height * grid.width
+    cdef Py_ssize_t i, j, across, count = grid.count // grid.down, area = grid.room
     cdef Place at
     R, weight = rows_of(R, down * grid.height, grid.height), weight + down * grid.height
     for across in range(count):
@@ -45,7 +47,7 @@ def add_residual_product(
     """
     cdef Grid grid = make_grid(tiles, 0, V.shape[1], 1)
     cdef int part, parts = min(threads, grid.down)
-    cdef Scratch memory = Scratch(parts, grid.count // grid.down * grid.height * grid.width)
+    cdef Scratch memory = Scratch(parts, grid.count // grid.down * grid.room)
     cdef Py_ssize_t down, size = V.shape[0] * V.shape[1]
     cdef Scratch sums = Scratch(parts, size), recent = Scratch(parts, size)
     cdef Matrix v = as_matrix[double](V), r = as_matrix[double](R), partial
@@ -75,7 +77,7 @@ def add_sparse_product(Compressed S, Tiles tiles, double[:, ::1] out, int thread
     """out += S K(X, Z), for S in CSC form. Threads share the rows of Z."""
     cdef Grid grid = make_grid(tiles, 0, 0, 1)
     grid.width = min(grid.width, round_up(ceil_div(grid.cols, threads), STRIP))
-    cdef Scratch memory = Scratch(threads, grid.height * grid.width)
+    cdef Scratch memory = Scratch(threads, grid.room)
     cdef Matrix result = as_matrix[double](out)
     cdef Py_ssize_t across, index
     cdef Place at

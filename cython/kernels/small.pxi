@@ -1,6 +1,9 @@
 # A tiny system, solved and verified in a single call. At this size the arithmetic takes
 # less time than the Python between the steps would.
 
+from libc.math cimport fabs, sqrt
+from libc.string cimport memcpy, memset
+
 
 def solve_small(
     Tiles tiles,
@@ -14,7 +17,7 @@ def solve_small(
     Returns the backward error and `cancellation_bound`, or None if A is not positive definite.
     """
     cdef Py_ssize_t n = Y.shape[0], t = Y.shape[1], i, j
-    cdef Scratch memory = Scratch(4, round_up(n, STRIP) * max(n, t))
+    cdef Scratch memory = Scratch(max(4, tiles.layers), round_up(n, STRIP) * max(n, t))
     cdef Matrix A = row_major(memory.part(0), n, n), L = transposed(row_major(memory.part(1), n, n))
     cdef Matrix y = as_matrix[double](Y), c = as_matrix[double](C), r = zeros(memory.part(2), n, t)
     cdef double* scale = memory.part(3)

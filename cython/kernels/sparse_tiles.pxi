@@ -5,6 +5,8 @@
 # over only the features that both rows have, which Z's columns list. As with GEMM, a distance
 # that has cancelled to under a quarter of alone(x) + alone(z) is recomputed directly.
 
+cimport cython
+
 
 @cython.final
 cdef class Compressed:
@@ -39,15 +41,15 @@ cdef class SparseRows:
 
     def __cinit__(self, Formula formula, Compressed csr):
         cdef Py_ssize_t i, p
+        cdef double weight
         self.csr, self.count = csr, csr.starts.shape[0] - 1
         self.memory = Scratch(1, self.count)
         self.alone = self.memory.part(0)
         for i in range(self.count):
             self.alone[i] = 0
             for p in range(csr.starts[i], csr.starts[i + 1]):
-                self.alone[i] += (
-                    formula.weight_of(csr.indices[p]) * term_value(formula.term, csr.values[p], 0)
-                )
+                weight = formula.weight_of(csr.indices[p])
+                self.alone[i] += weight * term_value[double](formula.term, csr.values[p], 0)
 
 
 cdef double merged_sum(
@@ -61,7 +63,7 @@ cdef double merged_sum(
     while p < x_end or q < z_end:
         in_x = p < x_end and (q == z_end or X.indices[p] <= Z.indices[q])
         in_z = q < z_end and (p == x_end or Z.indices[q] <= X.indices[p])
-        total += formula.weight_of(X.indices[p] if in_x else Z.indices[q]) * term_value(
+        total += formula.weight_of(X.indices[p] if in_x else Z.indices[q]) * term_value[double](
             formula.term, X.values[p] if in_x else 0, Z.values[q] if in_z else 0
         )
         p += in_x
@@ -97,7 +99,9 @@ cdef class SparseTiles(Tiles):
             while q < end and self.columns.indices[q] < col + count:
                 z = self.columns.values[q]
                 sums[self.columns.indices[q] - col] += weight * (
-                    term_value(term, x, z) - term_value(term, x, 0) - term_value(term, 0, z)
+                    term_value[double](term, x, z)
+                    - term_value[double](term, x, 0)
+                    - term_value[double](term, 0, z)
                 )
                 q += 1
         if term != PRODUCT:
@@ -109,4 +113,4 @@ cdef class SparseTiles(Tiles):
         cdef Py_ssize_t i
         for i in range(tile.rows):
             self.sum_row(row + i, col, entry(tile, i, 0), tile.cols)
-            self.formula.finish(entry(tile, i, 0), tile.cols, False)
+            self.formula.finish(entry(tile, i, 0), tile.cols, self.formula.slope)

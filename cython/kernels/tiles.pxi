@@ -1,16 +1,46 @@
 # A tile is a small block of a kernel matrix, made in cache and used at once. Each subclass of
 # Tiles is one way to make them; the drivers in products.pxi work with any.
 
+cimport cython
+from libc.string cimport memcpy
+
 cdef enum:
-    SMALL_TILE = 2048  # entries: a third of L1, beside the strips that it is made from
+    SMALL_TILE = 2048  # float64 entries: a third of L1, beside the strips that it is made from
     LARGE_SIDE = 192  # a square tile that stays in L2, and is large enough for GEMM's packing
+    LARGE_WIDTH = 512  # the most for a tile that has left L1
+    WORTH_SHARING = 64  # rows for each thread
+
+
+cdef Matrix matrix_of(array, bint single) except *:
+    """A view of a float32 or float64 array, which the caller keeps alive."""
+    return as_matrix[float](array) if single else as_matrix[double](array)
+
+
+cdef inline Py_ssize_t item_size(Matrix A) noexcept nogil:
+    return sizeof(float) if A.single else sizeof(double)
+
+
+cdef inline void* address(Matrix A, Py_ssize_t row, Py_ssize_t col) noexcept nogil:
+    """`entry`, in either precision."""
+    return <char*>A.data + (row * A.row_step + col * A.col_step) * item_size(A)
+
+
+cdef inline Matrix next_layer(Matrix tile) noexcept nogil:
+    """A tile of the same shape, in the scratch memory that follows this one."""
+    tile.data = <double*>tile.data + tile.rows * tile.row_step
+    return tile
 
 
 cdef class Tiles:
     """A source of tiles of the matrix K(X, Z)."""
 
     cdef readonly Py_ssize_t rows, cols
+    cdef readonly bint single  # whether the tiles are float32
     cdef Py_ssize_t height, area  # the tile that this source makes fastest
+    cdef Py_ssize_t layers  # tiles' worth of memory that making one takes
+
+    def __cinit__(self, *_):
+        self.layers = 1
 
     cdef void fill(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
         """Write the block at (row, col) to a `row_major` tile. `col` is a multiple of STRIP."""
@@ -29,20 +59,23 @@ cdef class StoredTiles(Tiles):
     cdef Matrix stored
     cdef Py_ssize_t first
 
-    def __cinit__(self, const double[:, :] values, Py_ssize_t first):
-        self.values, self.stored, self.first = values, as_matrix[double](values), first
+    def __cinit__(self, values, Py_ssize_t first):
+        self.values = values
+        self.first = first
+        self.single = values.itemsize == sizeof(float)
+        self.stored = matrix_of(values, self.single)
         if self.stored.col_step != 1:
             raise ValueError("stored rows must be contiguous")
-        self.rows, self.cols = values.shape[0], first + values.shape[1]
+        self.rows, self.cols = self.stored.rows, first + self.stored.cols
         self.height, self.area = 8, 8 * SMALL_TILE  # long runs suit the prefetcher
 
     cdef void fill(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
-        cdef Py_ssize_t i, skip = max(0, self.first - col)
+        cdef Py_ssize_t i, skip = min(max(0, self.first - col), tile.cols)
         for i in range(tile.rows):
             memcpy(
-                entry(tile, i, skip),
-                entry(self.stored, row + i, col + skip - self.first),
-                (tile.cols - skip) * sizeof(double),
+                address(tile, i, skip),
+                address(self.stored, row + i, col + skip - self.first),
+                (tile.cols - skip) * item_size(tile),
             )
 
     cdef Matrix read(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
@@ -54,6 +87,8 @@ cdef class StoredTiles(Tiles):
 cdef struct Grid:
     # Tiles that cover rows 0:rows and columns first:cols, numbered down each column of tiles.
     Py_ssize_t rows, cols, first, height, width, down, count
+    Py_ssize_t room  # doubles of scratch memory that making a tile takes
+    bint single
 
 
 cdef struct Place:
@@ -62,31 +97,36 @@ cdef struct Place:
 
 
 cdef Grid make_grid(Tiles tiles, Py_ssize_t first, Py_ssize_t targets, int threads) noexcept:
-    """Cover the columns from `first` on with equal tiles, as many for each thread.
+    """Cover the columns from `first` on with equal tiles, as many for each thread."""
+    cdef Py_ssize_t height = tiles.height, area = tiles.area
+    if targets > FEW_COLUMNS and area < LARGE_SIDE * LARGE_SIDE:  # each tile meets a GEMM
+        height, area = LARGE_SIDE, LARGE_SIDE * LARGE_SIDE
 
-    Many targets mean a GEMM per tile, and so large tiles.
-    """
-    cdef Grid grid
-    cdef bint large = targets > FEW_COLUMNS and tiles.area < LARGE_SIDE * LARGE_SIDE
-    cdef Py_ssize_t area = LARGE_SIDE * LARGE_SIDE if large else tiles.area, across, span
-    grid.rows, grid.cols, grid.first = tiles.rows, tiles.cols, first - first % STRIP
-    grid.down = ceil_div(grid.rows, LARGE_SIDE if large else tiles.height)
-    if 1 < grid.down < 4 * threads and grid.rows >= 64 * threads:
-        grid.down = round_up(grid.down, threads)
-    grid.height = ceil_div(grid.rows, grid.down)
-    grid.down, span = ceil_div(grid.rows, grid.height), grid.cols - grid.first
-    grid.width = min(area // grid.height, SMALL_TILE if area <= 8 * SMALL_TILE else 512)
-    across = round_up(ceil_div(span, round_up(grid.width, STRIP)), ceil_div(threads, grid.down))
-    grid.width = round_up(ceil_div(span, across), STRIP)
-    grid.count = grid.down * ceil_div(span, grid.width)
-    return grid
+    cdef Py_ssize_t down = ceil_div(tiles.rows, height)
+    if 1 < down < 4 * threads and tiles.rows >= WORTH_SHARING * threads:
+        down = round_up(down, threads)
+    height = ceil_div(tiles.rows, down)
+    down = ceil_div(tiles.rows, height)
+
+    first -= first % STRIP
+    cdef Py_ssize_t span = tiles.cols - first
+    cdef Py_ssize_t widest = SMALL_TILE if area <= 8 * SMALL_TILE else LARGE_WIDTH
+    cdef Py_ssize_t width = round_up(min(area // height, widest), STRIP)
+    cdef Py_ssize_t across = round_up(ceil_div(span, width), ceil_div(threads, down))
+    width = round_up(ceil_div(span, across), STRIP)
+    across = ceil_div(span, width)
+
+    return Grid(
+        rows=tiles.rows, cols=tiles.cols, first=first, height=height, width=width, down=down,
+        count=down * across, room=height * width * tiles.layers, single=tiles.single,
+    )
 
 
 cdef inline Place locate(Grid grid, Py_ssize_t index, double* memory) noexcept nogil:
     cdef Py_ssize_t row = index % grid.down * grid.height
     cdef Py_ssize_t col = grid.first + index // grid.down * grid.width
-    return Place(
-        row,
-        col,
-        row_major(memory, min(grid.height, grid.rows - row), min(grid.width, grid.cols - col)),
+    cdef Matrix tile = row_major(
+        memory, min(grid.height, grid.rows - row), min(grid.width, grid.cols - col)
     )
+    tile.single = grid.single
+    return Place(row, col, tile)

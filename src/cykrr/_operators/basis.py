@@ -9,12 +9,14 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cykrr._data.scaling import squared_norms
 from cykrr._data.validation import as_floats, as_table, dense
+from cykrr._operators.embedding import Embedding, embed
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import LEVEL, core
-from cykrr._types import Array, Index, Reals, Rows, Sparse
+from cykrr._types import Array, Index, Precision, Reals, Rows, Sparse
 
 # Features from which GEMM makes the tiles. With AVX-512 on Zen 5, direct differences keep pace
 # with GEMM at any width; the narrower our own vectors, the sooner BLAS wins.
@@ -23,6 +25,7 @@ DENSE_ENOUGH = 0.15  # share of non-zeros from which dense tiles beat sparse one
 
 PROFILE_FLOPS = 50  # one kernel value, apart from its terms
 STORED_FLOPS = 55  # one kernel value, read from main memory
+FAR_ROW_COST = 1.5  # of a row that is made alone, over one made with others
 SYMMETRY_TOLERANCE = 1e-6  # relative; a kernel computed in float32 is that far off
 
 
@@ -52,6 +55,7 @@ class Basis(ABC):
     """The functions k(·, z), for each z in `rows`."""
 
     flops: float  # the cost of one kernel value
+    dtype: Precision = np.float64  # of the tiles
     signed = True  # whether kernel values can be negative
     temporary_bytes = 0  # what `tiles` allocates for each kernel value
 
@@ -72,8 +76,16 @@ class Basis(ABC):
         """k(x, x), for each row of X."""
 
     @abstractmethod
+    def restricted(self, index: Index) -> "Basis":
+        """The basis of the rows Z[index]."""
+
     def among(self, index: Index, run: Run) -> Array:
         """K(Z[index], Z[index])."""
+        return self.restricted(index).square(run)
+
+    def rounded(self) -> "Basis":
+        """The same functions, with tiles in float32."""
+        return RoundedBasis(self)
 
     def block(self, X: Rows, run: Run) -> Array:
         """K(X, Z)."""
@@ -101,6 +113,53 @@ class Basis(ABC):
         core.add_product(self.tiles(X), V, out, run.threads(flops))
 
 
+class RoundedBasis(Basis):
+    """Any basis, with its float64 tiles rounded to float32."""
+
+    dtype = np.float32
+
+    def __init__(self, exact: Basis) -> None:
+        super().__init__(exact.rows)
+        self.exact = exact
+        self.flops = exact.flops
+        self.signed = exact.signed
+        self.temporary_bytes = exact.temporary_bytes
+
+    def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
+        return core.RoundedTiles(self.exact.tiles(X, first))
+
+    def panel(self, part: slice) -> core.Tiles:
+        return core.RoundedTiles(self.exact.panel(part))
+
+    def diagonal(self, X: Rows) -> Array:
+        return self.exact.diagonal(X)
+
+    def restricted(self, index: Index) -> Basis:
+        return self.exact.restricted(index).rounded()
+
+
+class SinglePrecisionBasis(RoundedBasis):
+    """A distance kernel on dense rows, computed in float32 but for the rows that are too far."""
+
+    def __init__(self, exact: Basis, embedding: Embedding) -> None:
+        super().__init__(exact)
+        self._embedding = embedding
+        self._strips = core.Strips(embedding.right(dense(exact.rows)))
+        self._own = embedding.left(dense(exact.rows))
+        self.flops = embedding.flops + FAR_ROW_COST * exact.flops * float(self._own[1].mean())
+
+    def _tiles(self, exact: core.Tiles, X: Reals, far: NDArray[np.bool_]) -> core.Tiles:
+        quick = core.DirectTiles(self._embedding.formula, X, self._strips)
+        return core.RoundedTiles(exact, quick, far)
+
+    def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
+        return self._tiles(self.exact.tiles(X), *self._embedding.left(dense(X)))
+
+    def panel(self, part: slice) -> core.Tiles:
+        X, far = self._own
+        return self._tiles(self.exact.panel(part), X[part], far[part])
+
+
 class CompiledBasis(Basis):
     """A built-in kernel."""
 
@@ -116,8 +175,12 @@ class CompiledBasis(Basis):
         self.formula.apply_profile(values)
         return values
 
-    def among(self, index: Index, run: Run) -> Array:
-        return compiled_basis(self.formula, self.rows[index]).square(run)
+    def restricted(self, index: Index) -> Basis:
+        return compiled_basis(self.formula, self.rows[index])
+
+    def rounded(self) -> Basis:
+        embedding = embed(self.formula, self.rows)
+        return RoundedBasis(self) if embedding is None else SinglePrecisionBasis(self, embedding)
 
     def add_gradient(self, X: Rows, V: Array, out: Array, run: Run) -> None:
         """Add to row i d + j of `out` the derivative of K(X[i], Z) V by feature j."""
@@ -227,9 +290,9 @@ class PrecomputedBasis(Basis):
         assert X is self.rows, "k(x, x) is known only for the training rows"
         return self._diagonal
 
-    def among(self, index: Index, run: Run) -> Array:
+    def restricted(self, index: Index) -> Basis:
         index = index if isinstance(self._active, slice) else self._active[index]
-        return dense(self._K[index[:, None], index])
+        return PrecomputedBasis(dense(self._K[index[:, None], index]))
 
 
 class FunctionBasis(Basis):
@@ -266,5 +329,5 @@ class FunctionBasis(Basis):
             values.append(K.diagonal())
         return np.concatenate(values)
 
-    def among(self, index: Index, run: Run) -> Array:
-        return self._call(self.rows[index], self.rows[index])
+    def restricted(self, index: Index) -> Basis:
+        return FunctionBasis(self._function, self.rows[index])

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from cykrr._operators.basis import STORED_FLOPS, Basis, finite
-from cykrr._operators.triangle import empty_triangle, panel_columns
+from cykrr._operators.triangle import empty_triangle, panel_columns, triangle_entries
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._types import Array, Reals
@@ -15,18 +15,26 @@ from cykrr._types import Array, Reals
 class Gram:
     """The kernel matrix K of a basis's own rows. Systems with different ridges share it."""
 
-    def __init__(self, basis: Basis, definite: bool = True) -> None:
+    def __init__(self, basis: Basis, definite: bool = True, diagonal: Array | None = None) -> None:
         self.basis = basis
         self.definite = definite  # False if K is known to be indefinite in general
         self.size = basis.size
-        self.diagonal = finite(basis.diagonal(basis.rows))
+        self.diagonal = finite(basis.diagonal(basis.rows)) if diagonal is None else diagonal
         self.columns = panel_columns(self.size)
+        itemsize = np.dtype(basis.dtype).itemsize
+        self.stored_flops = STORED_FLOPS * itemsize / 8  # the cost of reading one stored entry
+        self.stored_bytes = itemsize * triangle_entries(self.size)
         self._stored: list[core.Tiles] = []
+
+    @cached_property
+    def rounded(self) -> "Gram":
+        """The same matrix in float32, with costs and storage of its own."""
+        return Gram(self.basis.rounded(), self.definite, self.diagonal)
 
     @property
     def flops(self) -> float:
         """The cost of visiting one entry."""
-        return STORED_FLOPS if self._stored else self.basis.flops
+        return self.stored_flops if self._stored else self.basis.flops
 
     @property
     def is_stored(self) -> bool:
@@ -38,7 +46,7 @@ class Gram:
             return
         stored: list[core.Tiles] = []
         threads = run.threads(self.size**2 * self.flops)
-        panels = empty_triangle(self.size, np.float64)
+        panels = empty_triangle(self.size, self.basis.dtype)
         for panel, (part, tiles) in zip(panels, self.panels(run, "kernel"), strict=True):
             core.write_panel(tiles, panel, self.diagonal, None, threads)
             stored.append(core.StoredTiles(panel.T, part.start))
@@ -57,16 +65,16 @@ class Gram:
             else:
                 yield part, self.basis.panel(part)
 
-    def off_diagonal_product(self, V: Array, plain: int, run: Run) -> Array:
-        """K V without the diagonal's share. Columns from `plain` on are multiplied by |K|."""
+    def off_diagonal_product(self, V: Reals, signed_cols: int, run: Run) -> Array:
+        """K V without the diagonal's share. Columns from `signed_cols` on get |K| for K."""
         out = np.zeros(V.shape, order="F")
-        plain = plain if self.basis.signed else V.shape[1]
+        signed_cols = signed_cols if self.basis.signed else V.shape[1]
         threads = run.threads(self.size**2 * (self.flops / 2 + 2 * V.shape[1]))
         step = run.batch_size(4 * self.size * self.columns[0].stop)
         for part, tiles in self.panels(run, "product"):
             for first in range(0, V.shape[1], step):
                 some = slice(first, first + step)
-                signed = min(max(plain - first, 0), step)
+                signed = min(max(signed_cols - first, 0), step)
                 core.add_symmetric_product(
                     tiles, part.start, V[:, some], signed, out[:, some], threads
                 )
@@ -109,5 +117,15 @@ class System:
             out = self.gram.off_diagonal_product(wider, targets, run)
             sums = finite(out[:, targets] * self.scale)
             self.norm, out = 1 + sums[sums.argmax()], out[:, :targets]
+        out += self.diagonal[:, None] * V
+        return out
+
+    def rounded_product(self, V: Array, run: Run) -> Array:
+        """A V, with the entries off the diagonal and their products in float32."""
+        size = np.abs(V).max(axis=0)
+        size[size == 0] = 1
+        narrow = np.divide(V, size, out=np.empty(V.shape, np.float32, "F"), casting="same_kind")
+        out = self.gram.rounded.off_diagonal_product(narrow, V.shape[1], run)
+        out *= size
         out += self.diagonal[:, None] * V
         return out

@@ -1,5 +1,8 @@
 from enum import IntEnum
 
+import numpy as np
+from numpy.typing import NDArray
+
 from cykrr._types import Array, Index, Reals
 
 class Term(IntEnum):
@@ -33,19 +36,21 @@ class Formula:
         degree: float = 1,
     ) -> None: ...
     def apply_profile(self, sums: Array) -> None: ...
+    def derivative(self) -> Formula: ...
 
 class Tiles:
     rows: int
     cols: int
+    single: bool
 
 class StoredTiles(Tiles):
     def __init__(self, values: Reals, first: int) -> None: ...
 
 class Strips:
-    def __init__(self, Z: Array) -> None: ...
+    def __init__(self, Z: Reals) -> None: ...
 
 class DirectTiles(Tiles):
-    def __init__(self, formula: Formula, X: Array, Z: Strips) -> None: ...
+    def __init__(self, formula: Formula, X: Reals, Z: Strips) -> None: ...
 
 class GradientTiles(DirectTiles): ...
 
@@ -66,13 +71,22 @@ class SparseTiles(Tiles):
         self, formula: Formula, X: SparseRows, Z: SparseRows, columns: Compressed
     ) -> None: ...
 
+class ScaledTiles(Tiles):
+    def __init__(self, source: Tiles, weight: float) -> None: ...
+
+class CombinedTiles(Tiles):
+    def __init__(self, source: Tiles, other: Tiles, weight: float, multiply: bool) -> None: ...
+
+class RoundedTiles(Tiles):
+    def __init__(self, source: Tiles, quick: Tiles = ..., far: NDArray[np.bool_] = ...) -> None: ...
+
 def write_block(tiles: Tiles, out: Reals, threads: int) -> None: ...
 def write_panel(
     tiles: Tiles, panel: Reals, diagonal: Array, scale: Array | None, threads: int
 ) -> None: ...
 def add_product(tiles: Tiles, V: Array, out: Array, threads: int) -> None: ...
 def add_symmetric_product(
-    tiles: Tiles, first: int, V: Array, plain: int, out: Array, threads: int
+    tiles: Tiles, first: int, V: Reals, signed_cols: int, out: Array, threads: int
 ) -> None: ...
 def add_residual_product(
     tiles: Tiles, weights: Array, V: Array, R: Array, out: Array, threads: int
