@@ -8,7 +8,9 @@ from types import ModuleType
 import pytest
 
 import cykrr
-from cykrr._methods import refusals
+from cykrr.kernels.base import NEEDS_DEFINITE
+from cykrr.kernels.catalog import BY_NAME
+from cykrr.kernels.given import Function
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -63,4 +65,6 @@ def test_the_reference_names_everything_public():
 
 def test_the_reference_lists_every_refused_feature():
     section = read(ROOT / "docs/api.md").split("## Refused combinations")[1].split("\n## ")[0]
-    assert [name for name in refusals._REFUSED if f"`{name}`" not in section] == []
+    names = {name for kind in (*BY_NAME.values(), Function) for name in kind._refusals}
+    names = {name.removesuffix("_sparse") for name in (*names, *NEEDS_DEFINITE)}
+    assert [name for name in names if f"`{name}`" not in section] == []

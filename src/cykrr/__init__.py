@@ -5,7 +5,8 @@ from types import ModuleType
 
 from cykrr import datasets, linalg, metrics
 from cykrr._estimators.cv import KRRModelCV
-from cykrr._estimators.model import KRRModel, load
+from cykrr._estimators.loading import load
+from cykrr._estimators.model import KRRModel
 from cykrr._runtime.info import __version__, build_info
 from cykrr.errors import KRRFitError, LinAlgError, NotFittedError, ShapeMismatchError
 from cykrr.kernels import (

@@ -1,9 +1,10 @@
 """Type aliases for the whole package."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+import os
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -16,6 +17,24 @@ Precision: TypeAlias = type[np.float32] | type[np.float64]
 Sparse: TypeAlias = "csr_array[np.float64]"
 Rows: TypeAlias = "Array | Sparse"  # validated: finite, and C-ordered or canonical CSR
 
+FilePath: TypeAlias = str | os.PathLike[str]
+
 # What callers pass and get back: arrays, lists, data frames, sparse matrices, scalars.
 Input: TypeAlias = Any
 Output: TypeAlias = Any
+
+
+class Frame(Protocol):
+    """A pandas, polars or Arrow table."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+class SparseMatrix(Protocol):
+    """A SciPy sparse array or matrix."""
+
+    def tocsr(self) -> Any: ...
+
+
+TableLike: TypeAlias = ArrayLike | Frame | SparseMatrix

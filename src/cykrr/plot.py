@@ -86,7 +86,7 @@ def error_surface(model_cv: KRRModelCV, ax: "Axes | None" = None) -> "Axes":
         _log_axis(ax.set_xscale, alphas)
         ax.set(xlabel="alpha", ylabel=name)
     title = f"Kernel: {_label(found.family)}"
-    if found.surface_rows < model_cv._state.data.n_active:
+    if found.surface_rows < model_cv._state.n_rows:
         title += f", on a sample of {found.surface_rows:,} rows"
     if found.per_feature:
         title += ", with one scale for all features"

@@ -16,7 +16,8 @@ from cykrr._data.validation import as_alphas, as_columns, as_targets, as_weights
 from cykrr._estimators.model import KRRModel
 from cykrr._types import Array, Input, Output
 from cykrr.errors import LinAlgError
-from cykrr.kernels import BY_NAME, Kernel
+from cykrr.kernels import Kernel
+from cykrr.kernels.catalog import BY_NAME
 
 __all__ = ["KernelRidge", "KernelRidgeClassifier"]
 
@@ -57,7 +58,9 @@ class KernelRidge(kernel_ridge.KernelRidge):  # type: ignore[misc]
         if callable(self.kernel):
             return None
         kind = BY_NAME[self.kernel]
-        return kind(**{name: getattr(self, name) for name in kind._parameters()})
+        return kind(
+            **{name: getattr(self, name) for name in kind._parameters() if hasattr(self, name)}
+        )
 
     def _matrix(self, X: Input, Z: Input = None) -> Array:
         """The kernel matrix itself, where no fitted `KRRModel` can stand in for it."""

@@ -62,7 +62,7 @@ def assert_same_model(copy, model, queries):
 
 
 def reloaded(model, folder):
-    model.save(folder / "model")
+    model.save(folder / "model", keep_rows=True)
     return cykrr.load(folder / "model")
 
 
@@ -116,7 +116,7 @@ def rewrite(path, header=(), **changes):
 
 @pytest.fixture
 def path(tmp_path):
-    fit_nystrom().save(tmp_path / "model.krr")
+    fit_nystrom().save(tmp_path / "model.krr", keep_rows=True)
     return tmp_path / "model.krr"
 
 
@@ -176,8 +176,8 @@ def test_inconsistent_files(changes, path):
 
 
 def test_a_newer_file(path):
-    rewrite(path, {"version": 2, "params": None})
-    with pytest.raises(ValueError, match=r"version 2, from a newer cykrr.*Upgrade"):
+    rewrite(path, {"version": 3, "params": None})
+    with pytest.raises(ValueError, match=r"version 3, from a newer cykrr.*Upgrade"):
         cykrr.load(path)
 
 
@@ -220,5 +220,5 @@ def test_a_large_nystrom_model_holds_only_its_centres(tmp_path):
     copy = reloaded(model, tmp_path)
     assert (tmp_path / "model").stat().st_size < 5000
     assert_array_equal(copy.predict(QUERIES), model.predict(QUERIES))
-    with pytest.raises(ValueError, match="need the training rows"):
+    with pytest.raises(ValueError, match="needs the training rows"):
         copy.loo_predict()

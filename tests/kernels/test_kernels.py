@@ -62,7 +62,7 @@ def test_cosine_ignores_magnitude(size):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: RBF(0.5), TypeError, "gamma=0.5 or lengthscale=0.5"),
+        (lambda: RBF(0.5), TypeError, "positional"),
         (lambda: RBF(gamma=1, lengthscale=1), ValueError, "not both"),
         (lambda: RBF(gamma=-1), ValueError, "gamma must be .* not -1"),
         (lambda: RBF(gamma=np.nan), ValueError, "gamma must be a finite number"),

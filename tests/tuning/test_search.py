@@ -5,8 +5,8 @@ import pytest
 from scipy.optimize import approx_fprime
 
 from cykrr import RBF, KRRModel, KRRModelCV, Laplacian, Matern
-from cykrr._methods.choose import Options, read_problem
-from cykrr._methods.state import Space
+from cykrr._data.problem import read_problem
+from cykrr._methods.state import FeatureSpace, Settings
 from cykrr._runtime.run import Run
 from cykrr._tuning import search
 from cykrr._tuning.families import Family
@@ -105,9 +105,9 @@ def test_the_gradient_of_the_likelihood(kernel, intercept):
     X[1] = X[0]
     problem = read_problem(X, np.c_[y, X[:, 2] + y], 1 + X[:, 0] ** 2)
     with Run() as run:
-        options = Options(intercept, False, "auto", None)
+        options = Settings(intercept, False, "auto", None)
         trial = Trial(problem, read_plan(None, None, None, problem), options, run)
-        loss = Likelihood(Family(kernel, Space(kernel, None), True), trial)
+        loss = Likelihood(Family(kernel, FeatureSpace(kernel, None), True), trial)
         point = np.log([0.3, 0.1, 0.5, 0.05])
         slopes = approx_fprime(point, lambda at: loss(at)[0], 1e-6)
         np.testing.assert_allclose(loss(point)[1], slopes, atol=1e-5)

@@ -4,8 +4,6 @@ import operator
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -14,16 +12,15 @@ import dask.array as da
 import numpy as np
 
 from cykrr._data.source import Chunk, Source, T
-from cykrr._data.validation import Labels, as_table, column_labels, is_dask, label_positions
-from cykrr._methods.state import State
+from cykrr._data.validation import as_table, is_dask
 from cykrr._runtime.run import Run
-from cykrr._types import Input, Output
+from cykrr._types import Input
 
 # A lazy collection is made again for every pass. This is about the cost of parsing a number.
 NUMBER_FLOPS = 1e4
 
 
-def _is_frame(values: Input) -> bool:
+def is_frame(values: Input) -> bool:
     """Whether this is a Dask data frame or series."""
     if hasattr(values, "to_dask_array"):
         return True
@@ -32,14 +29,14 @@ def _is_frame(values: Input) -> bool:
     return False
 
 
-def _values(frame: Any) -> Any:
+def frame_values(frame: Any) -> Any:
     """A pandas frame or series as an array: of floats, unless there is text to be reported."""
     numeric = all(dtype.kind in "fiub" for dtype in np.atleast_1d(frame.dtypes))
     return frame.to_numpy(float, na_value=np.nan) if numeric else frame.to_numpy(object)
 
 
 def _pack(*frames: Any) -> list[Any]:
-    return [_values(frame) for frame in frames]
+    return [frame_values(frame) for frame in frames]
 
 
 def _frames_as_arrays(frames: list[Any]) -> list[Any]:
@@ -59,11 +56,11 @@ def _frames_as_arrays(frames: list[Any]) -> list[Any]:
     ]
 
 
-def _measured(*given: Input) -> list[Any]:
+def measured(*given: Input) -> list[Any]:
     """The same rows, with each Dask collection as an array whose chunks have known lengths."""
     frames, arrays = defaultdict(list), dict(enumerate(given))
     for index, values in enumerate(given):
-        if _is_frame(values):
+        if is_frame(values):
             frames[values.npartitions].append(index)
         elif is_dask(values) and np.isnan(values.shape).any():
             arrays[index] = values.copy().compute_chunk_sizes()
@@ -77,10 +74,12 @@ def _row_chunks(array: Any, lengths: tuple[int, ...]) -> list[Any]:
     if is_dask(array):
         return list(array.rechunk((lengths, *array.shape[1:])).to_delayed().ravel())
     ends = accumulate(lengths)
-    return [_shared(array[end - length : end]) for length, end in zip(lengths, ends, strict=True)]
+    return [
+        shared_node(array[end - length : end]) for length, end in zip(lengths, ends, strict=True)
+    ]
 
 
-def _shared(value: object) -> Any:
+def shared_node(value: object) -> Any:
     """One node of the graph: it is sent once, and the scheduler can replace a worker's copy."""
     return dask.delayed(value, traverse=False)
 
@@ -96,9 +95,9 @@ def _run_chunk(
 class DaskSource(Source):
     """Any of X, y and the weights may be a Dask collection. The first that is sets the chunks."""
 
-    def __init__(self, X: Input, y: Input, weights: Input, labels: Labels | None) -> None:
-        X, y, weights = _measured(X, y, weights)
-        super().__init__(X, y, weights, labels)
+    def __init__(self, X: Input, y: Input, weights: Input) -> None:
+        X, y, weights = measured(X, y, weights)
+        super().__init__(X, y, weights)
         self.row_flops = NUMBER_FLOPS * (self.n_features + self.n_targets)
         lengths = next((a.chunks[0] for a in (X, y, weights) if is_dask(a) and a.ndim), X.shape[:1])
         parts = (
@@ -109,7 +108,7 @@ class DaskSource(Source):
         self._chunks = [chunk for chunk, length in zip(chunks, lengths, strict=True) if length]
 
     def sum(self, task: Callable[[Chunk, Run], T], run: Run) -> T:
-        shared, start = _shared(task), run.for_workers()
+        shared, start = shared_node(task), run.for_workers()
         results = [dask.delayed(_run_chunk)(shared, start, *chunk) for chunk in self._chunks]
         while len(results) > 1:  # a fixed tree, so that the sum does not depend on the schedule
             pairs = map(dask.delayed(operator.add), results[::2], results[1::2])
@@ -119,57 +118,3 @@ class DaskSource(Source):
             warnings.filterwarnings("ignore", "Sending large graph")
             total: T = results[0].compute()
         return total
-
-
-def _predict_chunk(
-    X: Any,
-    state: State,
-    predict: Callable[..., Output],
-    start: Callable[[], Run],
-    block_info: Any = None,
-) -> Output:
-    first_row = block_info[0]["array-location"][0][0]
-    with start() as run:
-        if not np.isnan(first_row):
-            return predict(state, X, run, first_row)
-        try:
-            return predict(state, X, run)
-        except ValueError as error:
-            raise ValueError(
-                f"in partition {block_info[0]['chunk-location'][0]}, {error}"
-            ) from None
-
-
-def _in_fitted_order(state: State, X: Input) -> Any:
-    given = column_labels(X)
-    if state.labels is None or given is None or given == state.labels:
-        return X
-    return X.iloc[:, label_positions(state.labels, given)]
-
-
-def predict_lazily(predict: Callable[..., Output], state: State, X: Input, run: Run) -> Output:
-    """`predict(state, chunk, run, first_row)` for each chunk of X, as a Dask array."""
-    X = _in_fitted_order(state, X)
-    if _is_frame(X):
-        X = X.map_partitions(_values, meta=np.empty((0, *X._meta.shape[1:])))
-    if X.ndim != 2:
-        raise ValueError(f"a Dask X must be a 2-D table of rows, but has shape {X.shape}")
-    shape = predict(state, np.empty((0, X.shape[1])), run).shape[1:]
-    return da.map_blocks(
-        partial(_predict_chunk, predict=predict, start=run.for_workers()),
-        X.rechunk({1: -1}),
-        _shared(replace(state, training=None)),
-        chunks=(X.chunks[0], *shape),
-        drop_axis=1,
-        new_axis=range(1, 1 + len(shape)),
-        meta=np.empty((0,) * (1 + len(shape))),
-    )
-
-
-def gather_predictions(
-    predict: Callable[[Input], Output], state: State, X: Input, y: Input, weights: Input
-) -> tuple[Output, Output, Output]:
-    """y, its predictions and the weights, computed together so that their rows correspond."""
-    X = _in_fitted_order(state, X) if is_dask(X) else X
-    X, y, weights = _measured(X, y, weights)
-    return tuple(dask.compute(y, predict(X), weights, traverse=False))

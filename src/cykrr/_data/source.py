@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from cykrr._data import validation
-from cykrr._data.validation import Data, Labels, as_floats, as_rows, as_table, dense, is_dask
+from cykrr._data.validation import Data, as_floats, as_rows, dense
 from cykrr._runtime.run import Run
-from cykrr._types import Array, Input, Rows
+from cykrr._types import Array, Rows
 
 T = TypeVar("T")
 
@@ -52,14 +52,13 @@ class Source(ABC):
 
     row_flops = 0.0  # what a pass costs for each row, before any work on it
 
-    def __init__(self, X: Any, y: Any, weights: Any, labels: Labels | None) -> None:
+    def __init__(self, X: Any, y: Any, weights: Any) -> None:
         validation.check_matrix(X, "X")
         validation.check_targets(y, X.shape[0], "y")
         self.whole = Chunk(X, y, validation.weight_per_row(weights, X.shape[0]))
         self.n_features: int = X.shape[1]
-        self.flat: bool = y.ndim == 1
-        self.n_targets: int = 1 if self.flat else y.shape[1]
-        self.labels = labels
+        self.y_is_1d: bool = y.ndim == 1
+        self.n_targets: int = 1 if self.y_is_1d else y.shape[1]
 
     @abstractmethod
     def sum(self, task: Callable[[Chunk, Run], T], run: Run) -> T:
@@ -85,20 +84,3 @@ class LocalSource(Source):
             validation.as_columns(validation.as_targets(y, X.shape[0])),
             None if np.all(weights == 1) else validation.as_weights(weights, X.shape[0]),
         )
-
-
-def _numbers(values: Input, name: str) -> Any:
-    """A table of numbers. Python objects are converted now, rather than in every pass."""
-    table = as_table(values, name)
-    return as_floats(table, name) if table.dtype.kind == "O" else table
-
-
-def read_source(X: Input, y: Input, sample_weight: Input) -> Source:
-    labels = validation.column_labels(X)
-    given = {"X": X, "y": y, "sample_weight": 1.0 if sample_weight is None else sample_weight}
-    X, y, weights = (v if is_dask(v) else _numbers(v, name) for name, v in given.items())
-    if not any(map(is_dask, (X, y, weights))):
-        return LocalSource(X, y, weights, labels)
-    from cykrr._data.cluster import DaskSource
-
-    return DaskSource(X, y, weights, labels)

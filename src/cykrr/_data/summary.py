@@ -1,4 +1,4 @@
-"""The first two passes: check, count and measure the rows; then fetch the centres."""
+"""The first two passes: check, count and measure the rows; then fetch a random few."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,10 +9,8 @@ import numpy as np
 from cykrr._data.scaling import Scaling, column_moments
 from cykrr._data.source import Block, Chunk, Source
 from cykrr._data.validation import NO_WEIGHT, Data
-from cykrr._methods import refusals
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows
-from cykrr.kernels import Kernel
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Summary:
     """What is known of the rows of positive weight."""
 
     counts: dict[int, int]  # of each chunk, by its first row
@@ -49,15 +47,15 @@ class Survey:
     sparse: bool = False
 
     @classmethod
-    def of(cls, source: Source, measure_X: bool, run: Run) -> "Survey":
-        survey = source.sum(partial(_survey, measure_X), run)
-        if not survey.size:
+    def of(cls, source: Source, measure_X: bool, run: Run) -> "Summary":
+        summary = source.sum(partial(_summarise, measure_X), run)
+        if not summary.size:
             raise ValueError(NO_WEIGHT)
-        return survey
+        return summary
 
-    def __add__(self, other: Self) -> "Survey":
+    def __add__(self, other: Self) -> "Summary":
         added = {first: self.counts.get(first, 0) + n for first, n in other.counts.items()}
-        return Survey(
+        return Summary(
             self.counts | added,
             min(self.lightest, other.lightest),
             self.y + other.y,
@@ -69,22 +67,21 @@ class Survey:
     def size(self) -> int:
         return sum(self.counts.values())
 
-    def scaling(self, kernel: Kernel) -> Scaling:
-        refusals.check("standardize", kernel, sparse=self.sparse)
+    def scaling(self) -> Scaling:
         return Scaling.from_moments(self.X.mean, self.X.deviation, self.size if self.sparse else 0)
 
 
-def _survey(measure_X: bool, chunk: Chunk, run: Run) -> Survey:
-    survey = Survey({chunk.first_row: 0})
+def _summarise(measure_X: bool, chunk: Chunk, run: Run) -> Summary:
+    summary = Summary({chunk.first_row: 0})
     for X, y, weights in chunk.blocks(0, 0, "checking", run):
-        survey += Survey(
+        summary += Summary(
             {chunk.first_row: len(y)},
             weights.min(),
             Moments.of(y, weights),
             Moments.of(X, weights) if measure_X else Moments(),
             not isinstance(X, np.ndarray),
         )
-    return survey
+    return summary
 
 
 def _fetch(positions: Index, offsets: dict[int, int], chunk: Chunk, run: Run) -> list[Block]:
@@ -97,10 +94,12 @@ def _fetch(positions: Index, offsets: dict[int, int], chunk: Chunk, run: Run) ->
     return found
 
 
-def choose_centres(source: Source, survey: Survey, count: int, run: Run) -> Data:
+def draw_rows(
+    source: Source, summary: Summary, count: int, rng: np.random.Generator, run: Run
+) -> Data:
     """`count` rows of positive weight, or all of them. The draw knows nothing of the chunks."""
-    positions = np.sort(run.rng().choice(survey.size, min(count, survey.size), replace=False))
-    offsets = dict(zip(survey.counts, np.cumsum([0, *survey.counts.values()]), strict=False))
+    positions = np.sort(rng.choice(summary.size, min(count, summary.size), replace=False))
+    offsets = dict(zip(summary.counts, np.cumsum([0, *summary.counts.values()]), strict=False))
     X, y, weights = zip(*source.sum(partial(_fetch, positions, offsets), run), strict=True)
     return Data(_stack(X), np.asfortranarray(np.vstack(y)), np.concatenate(weights))
 

@@ -1,7 +1,6 @@
 """What a fitted model can do. `KRRModel` and `KRRModelCV` differ only in how they are fitted."""
 
 import logging
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +10,11 @@ from cykrr import metrics
 from cykrr._data.validation import is_dask
 from cykrr._estimators.params import Params
 from cykrr._fitted import prediction, storage, uncertainty
-from cykrr._methods.choose import Options
-from cykrr._methods.state import State
+from cykrr._methods.state import Settings, State
 from cykrr._runtime.run import Run
 from cykrr._solvers import FitReport
-from cykrr._types import Input, Output, Rows
+from cykrr._types import FilePath, Input, Output, Rows
 from cykrr.errors import NotFittedError
-from cykrr.kernels import Function, Precomputed
 
 logger = logging.getLogger("cykrr")
 logger.addHandler(logging.NullHandler())
@@ -38,16 +35,16 @@ class Regressor(Params):
     def _run(self) -> Run:
         return Run(self.n_threads, self.max_memory, self.progress, self.random_state)
 
-    def _fit(self, fit: Callable[[Options, Run], State]) -> None:
+    def _fit(self, fit: Callable[[Settings, Run], State]) -> None:
         """Run a fit and log it. The state is replaced only if it succeeds."""
-        options = Options(self.fit_intercept, self.standardize, self.solver, self.n_centers)
+        options = Settings(self.fit_intercept, self.standardize, self.solver, self.n_centers)
         try:
             with self._run() as run:
                 self._fitted = state = fit(options, run)
         except Exception as error:
             logger.error("fit failed: %s", error)
             raise
-        rows = (state.training or state.data).n_active
+        rows = state.n_rows
         logger.info("fitted %d rows × %d features: %s", rows, self.n_features_in_, self.fit_report_)
 
     @property
@@ -93,13 +90,16 @@ class Regressor(Params):
         """R², averaged over the targets."""
         if not any(map(is_dask, (X, y, sample_weight))):
             return metrics.r2(y, self.predict(X), sample_weight)
-        from cykrr._data.cluster import gather_predictions
+        from cykrr._fitted.lazy import gather_predictions
 
         return metrics.r2(*gather_predictions(self.predict, self._state, X, y, sample_weight))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath, keep_rows: bool = False) -> None:
         """Write the model to a file that `cykrr.load` opens. An old file survives a failure."""
-        storage.save(self, path)
+        storage.save(self._saved(), path, keep_rows)
+
+    def _saved(self) -> storage.Saved:
+        return storage.Saved(self._state, self._model_params())
 
     def _model_params(self) -> dict[str, Any]:
         """The parameters of the `KRRModel` that gives this fit."""
@@ -107,20 +107,20 @@ class Regressor(Params):
 
     def _like_y(self, values: Output) -> Output:
         """A copy of (..., t) values, without the last axis if y was 1-D."""
-        return values.take(0, axis=-1) if self._state.flat else values.copy()
+        return values.take(0, axis=-1) if self._state.layout.y_is_1d else values.copy()
 
     @property
     def dual_coef_(self) -> Output:
-        return self._like_y(self._state.coefficients.dual)
+        return self._like_y(self._state.require_expansion().dual)
 
     @property
     def intercept_(self) -> Output:
-        return self._like_y(self._state.coefficients.intercept)
+        return self._like_y(self._state.intercept)
 
     @property
     def X_fit_(self) -> Rows:
         """The training rows, or Nyström's centres, in the caller's units."""
-        X = self._state.data.X
+        X = self._state.require_expansion().rows
         if not isinstance(X, np.ndarray):
             return X.copy()
         view = X.view()
@@ -130,22 +130,19 @@ class Regressor(Params):
     @property
     def kernel_(self) -> Any:
         """The kernel, with its scale resolved."""
-        kernel = self._state.space.kernel
-        if isinstance(kernel, Function):
-            return kernel.function
-        return kernel.name if isinstance(kernel, Precomputed) else kernel
+        return self._state.space.kernel._as_given()
 
     @property
     def n_features_in_(self) -> int:
-        return int(self._state.data.X.shape[1])
+        return self._state.layout.n_features
 
     @property
     def feature_names_in_(self) -> Output:
-        labels = self._state.labels
+        labels = self._state.layout.labels
         if labels is None or not all(isinstance(label, str) for label in labels):
             raise AttributeError("feature_names_in_ exists after a fit on named columns")
         return np.array(labels, dtype=object)
 
     @property
     def fit_report_(self) -> FitReport:
-        return self._state.coefficients.report
+        return self._state.report

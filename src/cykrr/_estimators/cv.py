@@ -9,8 +9,7 @@ import numpy as np
 
 from cykrr._estimators.base import Regressor
 from cykrr._estimators.model import KRRModel
-from cykrr._methods.choose import Options
-from cykrr._methods.state import State
+from cykrr._methods.state import Settings, State
 from cykrr._runtime.run import Run
 from cykrr._tuning import per_feature, results
 from cykrr._tuning.families import read_families, read_grid
@@ -106,7 +105,7 @@ class KRRModelCV(Regressor):
         """
         edges: list[str] = []
 
-        def tune(options: Options, run: Run) -> State:
+        def tune(options: Settings, run: Run) -> State:
             options.check()
             scoring = self._scoring()
             search = Search(read_grid(self.gammas, "gammas"), read_grid(self.alphas, "alphas"))
@@ -185,7 +184,7 @@ class KRRModelCV(Regressor):
 
 def _edges(search: Search, best: Profile) -> list[str]:
     """A warning for each of the caller's grids that may stop short of the best value."""
-    gamma = vars(best.space.kernel)["gamma"] if best.family.is_open else None
+    gamma = best.space.kernel._gamma if best.family.is_open else None
     if isinstance(gamma, tuple):  # the scales of the features are on no grid
         gamma = None
     messages = []

@@ -1,14 +1,13 @@
 """Kernel ridge regression with given parameters."""
 
-import os
 from collections.abc import Callable
 from typing import Any, Self
 
 from cykrr._estimators.base import Regressor
-from cykrr._fitted import storage
-from cykrr._methods import choose as _fitting
+from cykrr._methods import choose
 from cykrr._types import Input
-from cykrr.kernels import Kernel, as_kernel
+from cykrr.kernels import Kernel
+from cykrr.kernels.catalog import as_kernel
 
 
 class KRRModel(Regressor):
@@ -59,13 +58,8 @@ class KRRModel(Regressor):
     def fit(self, X: Input, y: Input, sample_weight: Input = None) -> Self:
         """Fit to the rows of X, and y of shape (n,) or (n, t). A row of weight 0 is left out."""
         self._fit(
-            lambda options, run: _fitting.fit(
+            lambda options, run: choose.fit(
                 X, y, sample_weight, as_kernel(self.kernel, self.gamma), self.alpha, options, run
             )
         )
         return self
-
-
-def load(path: str | os.PathLike[str]) -> KRRModel:
-    """The model that `save` wrote to this file."""
-    return storage.load_with_attachment(path)[0]

@@ -1,10 +1,9 @@
 """scikit-learn's conventions for an estimator's parameters, without importing scikit-learn."""
 
 import inspect
-from dataclasses import replace
 from typing import Any, Self
 
-from cykrr.kernels import DistanceKernel, Kernel
+from cykrr.kernels import Kernel
 
 
 def _defaults(kind: type) -> dict[str, Any]:
@@ -14,12 +13,7 @@ def _defaults(kind: type) -> dict[str, Any]:
 def _with_parameter(kernel: object, name: str, value: object) -> Kernel:
     if not isinstance(kernel, Kernel):
         raise ValueError(f"kernel__{name} needs a kernel object such as RBF(), not {kernel!r}")
-    changes: dict[str, Any] = {name: value}
-    if name == "lengthscale" and isinstance(kernel, DistanceKernel):
-        changes["gamma"] = None
-    elif name not in kernel._parameters():
-        raise ValueError(f"{kernel!r} has no parameter {name!r}")
-    return replace(kernel, **changes)
+    return kernel._with(**{name: value})
 
 
 class Params:

@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from cykrr._data.scaling import inverse_norms
-from cykrr._data.validation import as_queries, as_rows, dense, is_dask
-from cykrr._methods import refusals
+from cykrr._data.validation import as_rows, is_dask
 from cykrr._methods.state import State
-from cykrr._operators.basis import CompiledBasis, finite
-from cykrr._operators.matmul import matmul
+from cykrr._operators.basis import finite
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Input, Output, Rows
-from cykrr.kernels import Cosine
+
+GRADIENT_COST = 5  # predictions, for each target
 
 
 def for_each_batch(
@@ -29,15 +27,16 @@ def for_each_batch(
 
     It returns (rows, targets, ...) values, at a cost of `flops` and `size` bytes for each row.
     """
-    table, single = as_queries(X, state.data.X.shape[1], state.labels)
-    stays_sparse = not (isinstance(table, np.ndarray) or isinstance(state.data.X, np.ndarray))
+    table, single = state.layout.queries(X)
+    y_is_1d = state.layout.y_is_1d
     if not table.shape[0]:  # the compiled code needs a row, and any row gives the shape
-        empty = compute(state.data.X[:1])[:0]
-        return empty[:, 0] if state.flat else empty
+        empty = compute(np.zeros((1, table.shape[1])))[:0]
+        return empty[:, 0] if y_is_1d else empty
     if table.shape[0] == 1:  # no batches to plan
         values = finite(compute(as_rows(table, "X", first_row=first_row)))
-        return values[0 if single else slice(None), 0 if state.flat else slice(None)]
+        return values[0 if single else slice(None), 0 if y_is_1d else slice(None)]
     copies = 1 + (table.dtype != np.float64) + (state.space.scaling is not None)
+    stays_sparse = not isinstance(table, np.ndarray) and state.takes_sparse
     size += 48 * table.nnz / table.shape[0] if stays_sparse else 8 * copies * table.shape[1]
     out: Any = None
     for part in run.batches(table.shape[0], flops, size, "predicting"):
@@ -47,33 +46,11 @@ def for_each_batch(
         else:
             out = np.empty((table.shape[0], *values.shape[1:])) if out is None else out
             out[part] = values
-    return out[:, 0] if state.flat else out
-
-
-def predict_rows(state: State, X: Rows, run: Run) -> Array:
-    """(rows, targets) predictions for checked rows."""
-    found, X = state.coefficients, state.space.encode(X)
-    if found.slopes is not None:
-        return np.ascontiguousarray(matmul(X, found.slopes, run) + found.intercept)
-    out = np.zeros((X.shape[0], len(found.intercept)))
-    state.basis.add_product(X, state.active_dual, out, run)
-    if state.fit_intercept:
-        out += found.intercept
-    return out
-
-
-def _row_cost(state: State) -> tuple[float, float]:
-    """Flops and temporary bytes, to predict one row."""
-    targets, slopes = len(state.alphas), state.coefficients.slopes
-    if slopes is not None:
-        return 2 * targets, 16 * targets
-    basis = state.basis
-    flops = basis.size * (basis.flops + 2 * targets)
-    return flops, basis.size * basis.temporary_bytes + 8 * targets
+    return out[:, 0] if y_is_1d else out
 
 
 def _lazily(method: Callable[..., Output], state: State, X: Input, run: Run) -> Output:
-    from cykrr._data.cluster import predict_lazily
+    from cykrr._fitted.lazy import predict_lazily
 
     return predict_lazily(method, state, X, run)
 
@@ -82,37 +59,19 @@ def predict(state: State, X: Input, run: Run, first_row: int = 0) -> Output:
     """Messages number the rows from `first_row`."""
     if is_dask(X):
         return _lazily(predict, state, X, run)
+    flops, size = state.function.row_cost()
     return for_each_batch(
-        state, X, lambda rows: predict_rows(state, rows, run), *_row_cost(state), run, first_row
+        state, X, lambda rows: state.predict(rows, run), flops, size, run, first_row
     )
 
 
-def _gradient_rows(state: State, X: Rows, run: Run) -> Array:
-    space, slopes = state.space, state.coefficients.slopes
-    shape = (*X.shape, len(state.alphas))
-    gradient = np.zeros(shape)
-    if slopes is not None:
-        gradient += slopes
-    else:
-        assert isinstance(state.basis, CompiledBasis)
-        state.basis.add_gradient(
-            space.encode(X), state.active_dual, gradient.reshape(-1, shape[2]), run
-        )
-    if isinstance(space.kernel, Cosine):  # through x ↦ x / |x|
-        units = dense(space.encode(X))
-        gradient -= units[..., None] * np.einsum("id,idt->it", units, gradient)[:, None]
-        gradient *= inverse_norms(space.scaled(X))[:, None, None]
-    if space.scaling is not None:
-        gradient /= space.scaling.deviation[:, None]
-    return gradient.transpose(0, 2, 1)
-
-
 def predict_gradient(state: State, X: Input, run: Run, first_row: int = 0) -> Output:
-    refusals.check("predict_gradient", state.space.kernel)
+    state.space.kernel._require("predict_gradient")
     if is_dask(X):
         return _lazily(predict_gradient, state, X, run)
-    entries = state.data.X.shape[1] * len(state.alphas)
-    flops = _row_cost(state)[0] + 8 * entries * len(state.data.y)
+    n_features = state.layout.n_features
+    flops = GRADIENT_COST * state.function.row_cost()[0] * len(state.alphas)
+    size = 24 * n_features * len(state.alphas)
     return for_each_batch(
-        state, X, lambda rows: _gradient_rows(state, rows, run), flops, 24 * entries, run, first_row
+        state, X, lambda rows: state.gradient(rows, run), flops, size, run, first_row
     )

@@ -2,164 +2,206 @@
 
 import json
 import os
-import zipfile
-import zlib
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cykrr._data.problem import Layout
 from cykrr._data.scaling import Scaling
 from cykrr._data.validation import Data, as_floats, as_matrix, as_weights
-from cykrr._methods import refusals
-from cykrr._methods.state import Coefficients, Space, State, Training
+from cykrr._fitted.archive import Arrays, read_arrays
+from cykrr._methods.choose import choose_method
+from cykrr._methods.state import Expansion, FeatureSpace, State
 from cykrr._runtime.files import replacing
 from cykrr._solvers import FitReport
-from cykrr._types import Array, Rows
-from cykrr.kernels import BY_NAME, Kernel, Linear
-
-if TYPE_CHECKING:
-    from cykrr._estimators.base import Regressor
-    from cykrr._estimators.model import KRRModel
+from cykrr._types import Array, FilePath, Rows
+from cykrr.kernels import Kernel
+from cykrr.kernels.catalog import as_kernel, from_saved
 
 FORMAT = "cykrr model"
-VERSION = 1
+VERSION = 2
 
-Path = str | os.PathLike[str]
-Arrays = dict[str, Any]
+Json = dict[str, Any]
+
+
+class Saved(NamedTuple):
+    """All that a file holds."""
+
+    state: State
+    params: Json  # the arguments of the `KRRModel` that gives this fit
+    attachment: Json | None = None  # the command line's description of the table
 
 
 def _to_json(value: object) -> object:
-    if isinstance(value, Kernel):
-        refusals.check("save", value)
-        return {"name": value.name, **asdict(value)}
+    if callable(value):
+        return as_kernel(value)._saved()
     if hasattr(value, "tolist"):
         return value.tolist()
     raise ValueError(f"a model file cannot hold the parameter {value!r}. Use pickle instead.")
 
 
-def _kernel(fields: dict[str, Any]) -> Kernel:
-    return BY_NAME[fields.pop("name")](**fields)
-
-
 def _pack_rows(name: str, X: Rows) -> Arrays:
     if isinstance(X, np.ndarray):
         return {name: X}
-    parts = {"data": X.data, "indices": X.indices, "indptr": X.indptr, "shape": np.array(X.shape)}
+    parts: Arrays = {
+        "data": X.data,
+        "indices": X.indices,
+        "indptr": X.indptr,
+        "shape": np.array(X.shape),
+    }
     return {f"{name}.{key}": value for key, value in parts.items()}
 
 
-def _unpack_rows(name: str, arrays: Arrays) -> Rows:
-    if name in arrays:
-        return as_matrix(arrays[name], name)
-    from scipy.sparse import csr_array
-
-    data, indices, indptr = (arrays[f"{name}.{key}"] for key in ("data", "indices", "indptr"))
-    return as_matrix(csr_array((data, indices, indptr), tuple(arrays[f"{name}.shape"])), name)
+def _pack_data(prefix: str, data: Data) -> Arrays:
+    weights = {} if data.weights is None else {f"{prefix}weights": data.weights}
+    return _pack_rows(f"{prefix}X", data.X) | {f"{prefix}y": data.y} | weights
 
 
-def _pack_data(prefix: str, data: Data | None) -> Arrays:
-    if data is None:
+def _pack_training(state: State) -> Arrays:
+    """The expansion and the training rows, which are the same rows unless there are centres."""
+    if state.expansion is None:
         return {}
-    return {
-        **_pack_rows(f"{prefix}X", data.X),
-        f"{prefix}y": data.y,
-        f"{prefix}weights": data.weights,
+    rows, dual, used = state.expansion
+    if state.method.n_centers is None:
+        return {"dual": dual} | _pack_data("", state.require_training())
+    weights = np.zeros(len(dual))
+    weights[used] = 1
+    training = {} if state.training is None else _pack_data("training.", state.training)
+    return {"dual": dual, "weights": weights} | _pack_rows("X", rows) | training
+
+
+def save(saved: Saved, path: FilePath, keep_rows: bool = False) -> None:
+    state = saved.state if keep_rows else saved.state.without_spare_rows()
+    arrays = {
+        "alphas": state.alphas,
+        "intercept": state.intercept,
+        **({} if state.slopes is None else {"slopes": state.slopes}),
+        **(vars(state.space.scaling) if state.space.scaling else {}),
+        **_pack_training(state),
     }
-
-
-def save(model: "Regressor", path: Path, attachment: dict[str, Any] | None = None) -> None:
-    """Write a fitted model, and optionally JSON data that belongs with it."""
-    state = model._state
-    found, scaling, training = state.coefficients, state.space.scaling, state.training
     header = {
         "format": FORMAT,
         "version": VERSION,
+        "members": list(arrays),
         "kernel": state.space.kernel,
-        "params": model._model_params(),
+        "params": saved.params,
         "fit_intercept": state.fit_intercept,
-        "flat": state.flat,
-        "labels": state.labels,
-        "training_rows": training and training.n_active,
-        "report": asdict(found.report),
-        "attachment": attachment,
+        "y_is_1d": state.layout.y_is_1d,
+        "labels": state.layout.labels,
+        "n_rows": state.n_rows,
+        "n_features": state.layout.n_features,
+        "n_centers": state.method.n_centers,
+        "report": asdict(state.report),
+        "attachment": saved.attachment,
     }
-    arrays: Arrays = {
-        "header": np.frombuffer(json.dumps(header, default=_to_json).encode(), np.uint8),
-        **_pack_data("", state.data),
-        **_pack_data("training.", training.rows if training else None),
-        "alphas": state.alphas,
-        "dual": found.dual,
-        "intercept": found.intercept,
-        "slopes": found.slopes,
-        **(vars(scaling) if scaling else {}),
-    }
+    # JSON has no infinity, so it becomes the text "Infinity".
+    text = json.dumps(json.loads(json.dumps(header, default=_to_json), parse_constant=str))
     with replacing(path) as file:
-        np.savez(file, **{name: array for name, array in arrays.items() if array is not None})
+        np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
-def _read_state(header: dict[str, Any], arrays: Arrays) -> State:
-    def read(name: str, *shape: int) -> Array:
-        if arrays[name].shape != shape:
-            raise ValueError(f"{name} has shape {arrays[name].shape}, not {shape}")
-        return np.asfortranarray(as_floats(arrays[name], name))
+def _from_version_1(header: Json, arrays: Arrays) -> Json:
+    n, d = (int(size) for size in (arrays["X"].shape if "X" in arrays else arrays["X.shape"]))
+    active = int(np.count_nonzero(arrays["weights"])) if "weights" in arrays else n
+    return header | {
+        "members": [],
+        "y_is_1d": header["flat"],
+        "n_rows": header["training_rows"] or active,
+        "n_features": d,
+        "n_centers": n if header["training_rows"] else None,
+    }
 
-    def read_data(prefix: str) -> Data:
-        X = _unpack_rows(f"{prefix}X", arrays)
-        y = read(f"{prefix}y", X.shape[0], len(arrays["alphas"]))
-        return Data(X, y, as_weights(arrays.get(f"{prefix}weights"), len(y)))
 
-    data = read_data("")
-    (n, d), t = data.X.shape, data.y.shape[1]
-    rows = read_data("training.") if "training.y" in arrays else None
-    if rows and rows.X.shape[1] != d:
-        raise ValueError(f"its training rows have shape {rows.X.shape}, for {d} features")
-    kernel = _kernel(header["kernel"])._resolved(d)
-    if kernel.name == "precomputed" and n != d:
-        raise ValueError(f"its precomputed kernel has shape {data.X.shape}")
-    scaling = Scaling(read("mean", d), read("deviation", d)) if "mean" in arrays else None
-    report = header["report"] | {"abandoned": tuple(header["report"]["abandoned"])}
+class _Reader(NamedTuple):
+    """Checked arrays, for d features and t targets."""
+
+    arrays: Arrays
+    d: int
+    t: int
+
+    def array(self, name: str, *shape: int) -> Array:
+        if self.arrays[name].shape != shape:
+            raise ValueError(f"{name} has shape {self.arrays[name].shape}, not {shape}")
+        return np.asfortranarray(as_floats(self.arrays[name], name))
+
+    def rows(self, name: str) -> Rows:
+        table: Any = self.arrays.get(name)
+        if table is None:
+            from scipy.sparse import csr_array
+
+            parts: Any = [self.arrays[f"{name}.{key}"] for key in ("data", "indices", "indptr")]
+            table = csr_array(tuple(parts), tuple(self.arrays[f"{name}.shape"]))
+        if table.shape[1] != self.d:
+            raise ValueError(f"{name} has shape {table.shape}, for {self.d} features")
+        return as_matrix(table, name)
+
+    def data(self, prefix: str, targets: str) -> Data:
+        X = self.rows(f"{prefix}X")
+        y = self.array(targets, X.shape[0], self.t)
+        return Data(X, y, as_weights(self.arrays.get(f"{prefix}weights"), len(y)))
+
+
+def _read_state(header: Json, arrays: Arrays) -> State:
+    d, t = header["n_features"], len(arrays["alphas"])
+    read = _Reader(arrays, d, t)
+    kernel = from_saved(header["kernel"])._resolved(d)
+    scaling = (
+        Scaling(read.array("mean", d), read.array("deviation", d)) if "mean" in arrays else None
+    )
+    method = choose_method(kernel, header["n_rows"], d, header["n_centers"])
+    expansion = training = None
+    if "dual" in arrays or not kernel._is_linear:
+        terms = read.data("", "dual")
+        kernel._check_saved(terms.X)
+        expansion = Expansion(terms.X, terms.y, terms.active)
+        if method.n_centers is None:
+            training = replace(terms, y=read.array("y", *terms.y.shape))
+        elif "training.y" in arrays:
+            training = read.data("training.", "training.y")
+    report = FitReport(**header["report"])
     return State(
-        Space(kernel, scaling),
-        data,
-        read("alphas", t),
+        method,
+        FeatureSpace(kernel, scaling),
+        Layout(d, header["y_is_1d"], None if header["labels"] is None else tuple(header["labels"])),
         header["fit_intercept"],
-        Coefficients(
-            read("dual", n, t),
-            read("intercept", t),
-            read("slopes", d, t) if isinstance(kernel, Linear) else None,
-            FitReport(**report),
+        read.array("alphas", t),
+        read.array("intercept", t),
+        replace(
+            report, backward_error=float(report.backward_error), abandoned=tuple(report.abandoned)
         ),
-        header["flat"],
-        None if header["labels"] is None else tuple(header["labels"]),
-        None if header["training_rows"] is None else Training(header["training_rows"], rows),
+        header["n_rows"],
+        training,
+        expansion,
+        read.array("slopes", d, t) if kernel._is_linear else None,
     )
 
 
-# What zipfile, NumPy and json raise on bytes that are not what they should be.
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-    *(ValueError, TypeError, LookupError, AttributeError),
-)
+def _read_params(params: Json) -> Json:
+    kernel: str | Kernel | Json = params["kernel"]
+    return params | {
+        "kernel": from_saved(kernel) if isinstance(kernel, dict) else kernel,
+        "max_memory": np.inf if params["max_memory"] == "Infinity" else params["max_memory"],
+    }
 
 
-def load_with_attachment(path: Path) -> tuple["KRRModel", dict[str, Any] | None]:
-    from cykrr._estimators.model import KRRModel
-
+def load(path: FilePath) -> Saved:
     with open(path, "rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                header = json.loads(archive["header"].tobytes())
-                if header["format"] != FORMAT:
-                    raise ValueError(f"its format is {header['format']!r}")
-                if header["version"] <= VERSION:
-                    params = header["params"]
-                    if isinstance(params["kernel"], dict):
-                        params["kernel"] = _kernel(params["kernel"])
-                    model = KRRModel(**params)
-                    model._fitted = _read_state(header, dict(archive))
-                    return model, header["attachment"]
-        except _DAMAGE as error:
+            arrays = read_arrays(file)
+            header = json.loads(arrays["header"].tobytes())
+            if header["format"] != FORMAT:
+                raise ValueError(f"its format is {header['format']!r}")
+            if header["version"] == 1:
+                header = _from_version_1(header, arrays)
+            if header["version"] <= VERSION:
+                if missing := set(header["members"]) - arrays.keys():
+                    raise ValueError(f"it lacks {sorted(missing)}")
+                state = _read_state(header, arrays)
+                return Saved(state, _read_params(header["params"]), header["attachment"])
+        except MemoryError:
+            raise
+        except Exception as error:  # zipfile, NumPy and json raise a dozen types on wrong bytes
             raise ValueError(
                 f"{os.fspath(path)} is not a cykrr model file, or is truncated or damaged "
                 f"({error}). Copy it again, or save the model again."

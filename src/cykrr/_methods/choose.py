@@ -1,107 +1,60 @@
-"""From the caller's arguments to a fitted state."""
-
-from numbers import Integral
-from typing import NamedTuple
+"""From the caller's arguments to a fitted state. The method is chosen here, and nowhere else."""
 
 import numpy as np
 
-from cykrr import _solvers as solvers
-from cykrr._data import validation
+from cykrr._data.problem import Layout, Problem, Stream, read_problem, read_source
 from cykrr._data.scaling import Scaling
-from cykrr._data.validation import Data, Labels
-from cykrr._methods import dual as _dual
-from cykrr._methods import linear, nystrom, refusals
-from cykrr._methods.state import Space, State
-from cykrr._operators.basis import check_symmetric
-from cykrr._operators.gram import Gram
+from cykrr._data.summary import Summary, draw_rows
+from cykrr._data.validation import Data, as_alphas, column_labels
+from cykrr._methods.dual import Dual
+from cykrr._methods.linear import TallLinear, WideLinear
+from cykrr._methods.nystrom.method import Nystrom
+from cykrr._methods.state import FeatureSpace, Method, Settings, State
 from cykrr._runtime.run import Run
-from cykrr._types import Array, Input
-from cykrr.kernels import Kernel, Linear, Precomputed
+from cykrr._types import Input
+from cykrr.kernels import Kernel
 
 
-class Problem(NamedTuple):
-    """Checked training data, and the form in which the caller gave it."""
-
-    data: Data
-    flat: bool
-    labels: Labels | None
-
-
-class Options(NamedTuple):
-    """A model's settings, apart from its kernel, its alpha and its share of the machine."""
-
-    fit_intercept: bool
-    standardize: bool
-    solver: str
-    n_centers: int | None
-
-    def check(self) -> None:
-        if self.solver not in solvers.SOLVERS:
-            raise ValueError(f"solver must be one of {solvers.SOLVERS}, not {self.solver!r}")
-        for name, value in (
-            ("fit_intercept", self.fit_intercept),
-            ("standardize", self.standardize),
-        ):
-            if value not in (True, False):
-                raise TypeError(f"{name} must be True or False, not {value!r}")
-        count = self.n_centers
-        is_count = count is None or (isinstance(count, Integral) and not isinstance(count, bool))
-        if not is_count or (count is not None and count < 1):
-            raise (ValueError if is_count else TypeError)(
-                f"n_centers must be a positive integer, or None for an exact fit, not {count!r}"
-            )
+def choose_method(kernel: Kernel, n_rows: int, n_features: int, n_centers: int | None) -> Method:
+    """For this many rows of positive weight."""
+    if n_centers is not None:
+        kernel._require("n_centers")
+        if n_centers < n_rows:  # if every row were a centre, the model would be the exact one
+            return Nystrom(n_centers)
+    if kernel._is_linear:
+        return TallLinear() if n_features < n_rows else WideLinear()
+    return Dual()
 
 
-def read_problem(X: Input, y: Input, sample_weight: Input) -> Problem:
-    rows = validation.as_matrix(X, "X", copy=True)
-    targets = validation.as_targets(y, rows.shape[0])
-    weights = validation.as_weights(sample_weight, rows.shape[0])
-    data = Data(rows, validation.as_columns(targets), weights)
-    return Problem(data, targets.ndim == 1, validation.column_labels(X))
+def _check_scaling(kernel: Kernel, sparse: bool) -> None:
+    kernel._require("standardize")
+    if sparse:
+        kernel._require("standardize_sparse")
 
 
-def make_space(kernel: Kernel, data: Data, standardize: bool, run: Run) -> Space:
+def make_space(kernel: Kernel, data: Data, standardize: bool, run: Run) -> FeatureSpace:
     """Resolve the kernel for these rows, and learn their scaling."""
-    scaling = None
     if standardize:
-        refusals.check("standardize", kernel, sparse=not isinstance(data.X, np.ndarray))
-        scaling = Scaling.of(data.X, data.weights)
-    if isinstance(kernel, Precomputed):
-        check_symmetric(validation.dense(data.X), "the precomputed kernel", run)
-    return Space(kernel._resolved(data.X.shape[1]), scaling)
+        _check_scaling(kernel, not isinstance(data.X, np.ndarray))
+    scaling = Scaling.of(data.X, data.weights) if standardize else None
+    kernel._check_training(data.X, run)
+    return FeatureSpace(kernel._resolved(data.X.shape[1]), scaling)
 
 
-def _approximate(
-    space: Space,
-    source: nystrom.Source,
-    survey: nystrom.Survey,
-    alphas: Array,
-    options: Options,
-    run: Run,
+def streamed_space(kernel: Kernel, stream: Stream, standardize: bool) -> FeatureSpace:
+    """`make_space`, for a stream whose X has been measured if it is to be standardised."""
+    if standardize:
+        _check_scaling(kernel, stream.summary.sparse)
+    scaling = stream.summary.scaling() if standardize else None
+    return FeatureSpace(kernel._resolved(stream.source.n_features), scaling)
+
+
+def fit_problem(
+    space: FeatureSpace, problem: Problem, alpha: Input, settings: Settings, run: Run
 ) -> State:
-    assert options.n_centers is not None
-    intercept = bool(options.fit_intercept)
-    centres = nystrom.choose_centres(source, survey, options.n_centers, run)
-    return nystrom.fit(space, source, survey, centres, alphas, intercept, options.solver, run)
-
-
-def fit_problem(space: Space, problem: Problem, alpha: Input, options: Options, run: Run) -> State:
-    data, intercept, solver = problem.data, bool(options.fit_intercept), options.solver
-    alphas = validation.as_alphas(alpha, data.y.shape[1])
-    if options.n_centers is not None:
-        refusals.check("n_centers", space.kernel)
-        if options.n_centers < data.n_active:
-            source = nystrom.read_source(data.X, data.y, data.weights)
-            source.flat, source.labels = problem.flat, problem.labels
-            survey = nystrom.Survey.of(source, False, run)
-            return _approximate(space, source, survey, alphas, options, run)
-    if isinstance(space.kernel, Linear):
-        found = linear.fit(space, data, alphas, intercept, solver, run)
-    else:
-        solvers.check_size(data.n_active, solver, run)
-        gram = Gram(space.basis(data), space.kernel.definite)
-        found = _dual.fit(gram, data, alphas, intercept, solver, run)
-    return State(space, data, alphas, intercept, found, problem.flat, problem.labels)
+    data = problem.data
+    method = choose_method(space.kernel, data.n_active, data.X.shape[1], settings.n_centers)
+    return method.fit(space, problem, as_alphas(alpha, data.y.shape[1]), settings, run)
 
 
 def fit(
@@ -110,25 +63,24 @@ def fit(
     sample_weight: Input,
     kernel: Kernel,
     alpha: Input,
-    options: Options,
+    settings: Settings,
     run: Run,
 ) -> State:
-    options.check()
-    if options.n_centers is None:
+    settings.check()
+    if settings.n_centers is None:
         problem = read_problem(X, y, sample_weight)
-    else:
-        refusals.check("n_centers", kernel)
-        source = nystrom.read_source(X, y, sample_weight)
-        alphas, kernel = (
-            validation.as_alphas(alpha, source.n_targets),
-            kernel._resolved(source.n_features),
-        )
-        survey = nystrom.Survey.of(source, options.standardize, run)
-        if options.n_centers < survey.size:
-            space = Space(kernel, survey.scaling(kernel) if options.standardize else None)
-            return _approximate(space, source, survey, alphas, options, run)
-        # Every row would be a centre, which is the exact model.
-        data = source.copy(np.inf) or nystrom.choose_centres(source, survey, survey.size, run)
-        problem = Problem(data, source.flat, source.labels)
-    space = make_space(kernel, problem.data, options.standardize, run)
-    return fit_problem(space, problem, alpha, options, run)
+    else:  # the rows may be too many to copy
+        kernel._require("n_centers")
+        source = read_source(X, y, sample_weight)
+        layout = Layout(source.n_features, source.y_is_1d, column_labels(X))
+        alphas = as_alphas(alpha, source.n_targets)
+        summary = Summary.of(source, settings.standardize, run)
+        method = choose_method(kernel, summary.size, source.n_features, settings.n_centers)
+        if isinstance(method, Nystrom):
+            stream = Stream(source, summary)
+            space = streamed_space(kernel, stream, settings.standardize)
+            return method.fit_stream(space, stream, layout, alphas, settings, run)
+        data = source.copy(np.inf) or draw_rows(source, summary, summary.size, run.rng(), run)
+        problem = Problem(data, layout)
+    space = make_space(kernel, problem.data, settings.standardize, run)
+    return fit_problem(space, problem, alpha, settings, run)

@@ -1,26 +1,35 @@
-"""The exact fit, (K + diag(alpha / w)) c = y, with its intercept and per-target alphas."""
+"""The exact fit among the rows: (K + diag(alpha / w)) c = y."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from cykrr import _solvers as solvers
+from cykrr._data.problem import Problem
+from cykrr._data.scaling import root_of_dots
 from cykrr._data.validation import Data
-from cykrr._methods.state import Coefficients
+from cykrr._methods.intercept import Intercept
+from cykrr._methods.posterior import HeldOut, Posterior
+from cykrr._methods.state import Expansion, FeatureSpace, Method, Settings, State, alpha_groups
+from cykrr._operators.basis import Basis
 from cykrr._operators.gram import Gram, System
+from cykrr._operators.matmul import matmul
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._solvers import FitReport
 from cykrr._solvers.base import Targets
-from cykrr._types import Array, Index
+from cykrr._types import Array, Index, Rows
 from cykrr.errors import LinAlgError
 
+Lift = Callable[[Rows], Rows]  # from encoded rows to those that a basis takes
 
-def alpha_groups(alphas: Array) -> Iterator[tuple[float, Index | slice]]:
-    """Each distinct alpha, and the targets that have it."""
-    distinct = dict.fromkeys(alphas.tolist())
-    for alpha in distinct:
-        yield alpha, slice(None) if len(distinct) == 1 else np.flatnonzero(alphas == alpha)
+
+def active_targets(data: Data) -> Targets:
+    values = np.asfortranarray(data.y[data.active])
+    spread = np.empty(values.shape[1])
+    core.spreads(values, spread)
+    return Targets(values, spread)
 
 
 def solve_each_alpha(
@@ -39,8 +48,8 @@ def solve_each_alpha(
         system = System(gram, ridge(groups[0][0]))
         if fit_intercept:
             return _with_intercept(system, targets, solver, run)
-        coef, report = solvers.solve(system, targets, solver, run)
-        return coef, np.zeros(len(alphas)), report
+        solution = solvers.solve(system, targets, solver, run)
+        return solution.coef, np.zeros(len(alphas)), solution.report
     coef, intercept, reports = np.empty_like(targets.values), np.empty(len(alphas)), []
     for _, columns in run.track(groups, "alphas"):
         some = Targets(np.asfortranarray(targets.values[:, columns]), targets.spread[columns])
@@ -54,43 +63,130 @@ def solve_each_alpha(
 def _with_intercept(
     system: System, targets: Targets, solver: str, run: Run
 ) -> tuple[Array, Array, FitReport]:
-    """u = A⁻¹ 1 and v = A⁻¹ (y - m); then b = Σv / Σu makes c = v - b u sum to zero."""
+    """Solves for y less its mean, which would cancel, and for a column of ones."""
     mean = np.average(targets.values, axis=0, weights=system.scale**2)
     right = np.ones((system.size, len(mean) + 1), order="F")
     right[:, :-1] = targets.values - mean
-    solved, report = solvers.solve(
-        system, Targets(right, np.append(targets.spread, 1)), solver, run
-    )
-    v, u = solved[:, :-1], solved[:, -1:]
-    if not abs(u.sum()) > np.finfo(float).eps * np.abs(u).sum():
+    solution = solvers.solve(system, Targets(right, np.append(targets.spread, 1)), solver, run)
+    intercept = Intercept.of(solution.coef.T[-1:])
+    if not intercept.is_determined():
         raise LinAlgError(
             "the intercept is not determined, because this kernel is indefinite or alpha is too "
             "small. Raise alpha, or pass fit_intercept=False."
         )
-    shift = v.sum(axis=0) / u.sum()
-    return np.asfortranarray(v - u * shift), mean + shift, report
+    coef, shift = intercept.eliminate(solution.coef.T[:-1])
+    return np.asfortranarray(coef.T), mean + shift[:, 0], solution.report
 
 
-def all_rows(values: Array, data: Data) -> Array:
-    """Values of the active rows, with zeros for the others."""
-    if len(values) == len(data.y):
-        return values
-    full = np.zeros((len(data.y), values.shape[1]), order="F")
-    full[data.active] = values
-    return full
-
-
-def active_targets(data: Data) -> Targets:
-    values = np.asfortranarray(data.y[data.active])
-    spread = np.empty(values.shape[1])
-    core.spreads(values, spread)
-    return Targets(values, spread)
-
-
-def fit(
-    gram: Gram, data: Data, alphas: Array, fit_intercept: bool, solver: str, run: Run
-) -> Coefficients:
-    dual, intercept, report = solve_each_alpha(
-        gram, data.ridge, active_targets(data), alphas, solver, run, fit_intercept=fit_intercept
+def exact_state(
+    method: Method,
+    space: FeatureSpace,
+    problem: Problem,
+    alphas: Array,
+    settings: Settings,
+    solved: tuple[Array, Array, FitReport],
+    slopes: Array | None = None,
+) -> State:
+    """The state of a fit that gave coefficients for the active rows, intercepts and a report."""
+    data, layout = problem
+    dual, intercept, report = solved
+    if len(dual) < len(data.y):
+        dual = np.zeros(data.y.shape, order="F")
+        dual[data.active] = solved[0]
+    return State(
+        method,
+        space,
+        layout,
+        bool(settings.fit_intercept),
+        alphas,
+        intercept,
+        report,
+        data.n_active,
+        data,
+        Expansion(data.X, dual, data.active),
+        slopes,
     )
-    return Coefficients(all_rows(dual, data), intercept, None, report)
+
+
+@dataclass(frozen=True)
+class Dual(Method):
+    by_features = False
+
+    def rank(self, data: Data) -> int:
+        return data.n_active
+
+    def basis(self, space: FeatureSpace, data: Data, fit_intercept: bool) -> tuple[Basis, Lift]:
+        """The kernel fixed to the active rows, and how encoded rows are passed to it."""
+        return space.basis(data.X, data.active), lambda X: X
+
+    def fit(
+        self, space: FeatureSpace, problem: Problem, alphas: Array, settings: Settings, run: Run
+    ) -> State:
+        data = problem.data
+        solvers.check_size(data.n_active, settings.solver, run)
+        solved = solve_each_alpha(
+            Gram(space.basis(data.X, data.active), space.kernel.definite),
+            data.ridge,
+            active_targets(data),
+            alphas,
+            settings.solver,
+            run,
+            fit_intercept=settings.fit_intercept,
+        )
+        return exact_state(self, space, problem, alphas, settings, solved)
+
+    def posterior(self, state: State, alpha: float, targets: Index | slice, run: Run) -> Posterior:
+        data = state.require_training()
+        basis, lift = self.basis(state.space, data, state.fit_intercept)
+        system = System(Gram(basis, state.space.kernel.definite), data.ridge(alpha))
+        return DualPosterior(state, targets, system, lift, solvers.factorize(system, run), run)
+
+
+class DualPosterior(Posterior):
+    """From a factor of A = K + diag(ridge), and the P of `intercept`."""
+
+    def __init__(
+        self,
+        state: State,
+        targets: Index | slice,
+        system: System,
+        lift: Lift,
+        factor: solvers.Factor,
+        run: Run,
+    ) -> None:
+        data = state.require_training()
+        self.factor = factor
+        self._basis = system.gram.basis
+        self._ridge = system.ridge
+        self._lift = lift
+        self._dual = state.require_expansion().dual[:, targets][data.active]
+        self._intercept = None
+        if state.fit_intercept:
+            self._intercept = Intercept.of(factor.solve(np.ones((system.size, 1)), run).T)
+        y = data.y[:, targets][data.active] - state.intercept[targets]
+        self.noise = float(np.median(self._ridge))
+        self.amplitude = root_of_dots(y, self._dual) / len(y) ** 0.5
+
+    def variance(self, X: Rows, run: Run) -> Array:
+        """k(x, x) - kᵀ A⁻¹ k + (1 - uᵀk)² / s."""
+        X = self._lift(X)
+        K, variance = self._basis.block(X, run), self._basis.diagonal(X)
+        if self._intercept:
+            u, s, _ = self._intercept
+            variance += (1 - matmul(K, u.T, run)[:, 0]) ** 2 / s[0]
+        return np.maximum(variance - self.factor.quadratic(K.T, run), 0)
+
+    def _hold_out(self, run: Run) -> HeldOut:
+        """The residual is c_i / P_ii, and its variance 1 / P_ii."""
+        precision = self.factor.inverse_diagonal(run)
+        if self._intercept:
+            u, s, _ = self._intercept
+            precision -= (u**2 / s)[0]
+        return HeldOut(self._dual / precision[:, None], np.maximum(1 / precision - self._ridge, 0))
+
+    def _equations(self, rows: Index, run: Run) -> tuple[Array, Array]:
+        P = self.factor.inverse_block(rows, run)
+        if self._intercept:
+            u, s, _ = self._intercept
+            P -= u[:, rows].T * (u[:, rows] / s)
+        return P, self._dual[rows]

@@ -1,19 +1,52 @@
-"""The fitted state: one frozen record, which `save` and pickle both write."""
+"""The fitted state, one frozen record that `save` and pickle write, and the methods' interface."""
 
-from dataclasses import dataclass, fields
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from numbers import Integral
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
+from cykrr._data.problem import Layout, Problem
 from cykrr._data.scaling import Scaling
-from cykrr._data.validation import Data, Labels
+from cykrr._data.validation import Data
+from cykrr._methods.functions import Function, KernelSum, LinearFunction
+from cykrr._methods.posterior import Posterior
 from cykrr._operators.basis import Basis
-from cykrr._solvers import FitReport
-from cykrr._types import Array, Rows
+from cykrr._runtime.run import Run
+from cykrr._solvers import SOLVERS, FitReport
+from cykrr._types import Array, Index, Rows
 from cykrr.kernels import Kernel
+
+KEPT_NUMBERS = 1_000_000  # a Nyström model keeps its rows if X and y hold no more: 8 MB
+
+
+class Settings(NamedTuple):
+    """A model's parameters, apart from its kernel, its alpha and its share of the machine."""
+
+    fit_intercept: bool
+    standardize: bool
+    solver: str
+    n_centers: int | None
+
+    def check(self) -> None:
+        if self.solver not in SOLVERS:
+            raise ValueError(f"solver must be one of {SOLVERS}, not {self.solver!r}")
+        for name in ("fit_intercept", "standardize"):
+            if getattr(self, name) not in (True, False):
+                raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
+        count = self.n_centers
+        is_count = count is None or (isinstance(count, Integral) and not isinstance(count, bool))
+        if not is_count or (count is not None and count < 1):
+            raise (ValueError if is_count else TypeError)(
+                f"n_centers must be a positive integer, or None for an exact fit, not {count!r}"
+            )
 
 
 @dataclass(frozen=True)
-class Space:
+class FeatureSpace:
     """Where the model works: a kernel with every scale resolved, after optional standardising."""
 
     kernel: Kernel
@@ -24,56 +57,146 @@ class Space:
 
     def encode(self, X: Rows) -> Rows:
         """Rows in the caller's units, as the kernel's formula takes them."""
-        return self.kernel._prepared(self.scaled(X))
+        return self.kernel._encoded(self.scaled(X))
 
-    def basis(self, data: Data) -> Basis:
-        return self.kernel._basis(self.encode(data.X), data.active)
-
-
-@dataclass(frozen=True)
-class Coefficients:
-    """f(x) = Σ_i dual_i k(x, x_i) + intercept. With a linear kernel, the sum is x·slopes."""
-
-    dual: Array  # (n, t), Fortran order; 0 for a row of weight 0
-    intercept: Array  # (t,)
-    slopes: Array | None  # (d, t)
-    report: FitReport
+    def basis(self, X: Rows, active: Index | slice = slice(None)) -> Basis:
+        return self.kernel._basis(self.encode(X), active)
 
 
-@dataclass(frozen=True)
-class Training:
-    """The rows of a Nyström fit."""
+class Expansion(NamedTuple):
+    """Σ_i dual_i k(x, rows_i), over the training rows or Nyström's centres."""
 
-    n_active: int
-    rows: Data | None  # None if they were too many to keep, or on Dask
+    rows: Rows  # in the caller's units
+    dual: Array  # (rows, targets), in Fortran order
+    used: Index | slice  # the other rows' coefficients are 0
+
+
+def alpha_groups(alphas: Array) -> Iterator[tuple[float, Index | slice]]:
+    """Each distinct alpha, and the targets that have it."""
+    distinct = dict.fromkeys(alphas.tolist())
+    for alpha in distinct:
+        yield alpha, slice(None) if len(distinct) == 1 else np.flatnonzero(alphas == alpha)
+
+
+class Method(ABC):
+    """A way to fit a kernel to rows. `choose.choose_method` picks one."""
+
+    by_features: ClassVar[bool]  # whether it has an equation for each feature, or for each row
+    n_centers: int | None = None
+
+    @abstractmethod
+    def rank(self, data: Data) -> int:
+        """The number of its equations."""
+
+    @abstractmethod
+    def fit(
+        self, space: FeatureSpace, problem: Problem, alphas: Array, settings: Settings, run: Run
+    ) -> "State": ...
+
+    @abstractmethod
+    def posterior(
+        self, state: "State", alpha: float, targets: Index | slice, run: Run
+    ) -> Posterior: ...
 
 
 @dataclass(frozen=True)
 class State:
-    """Under Nyström, `data` holds the centres: with weight 1, or 0 if the others span it."""
+    """f(x) = `function`(encoded x) + intercept."""
 
-    space: Space
-    data: Data
-    alphas: Array  # (t,)
+    method: Method
+    space: FeatureSpace
+    layout: Layout
     fit_intercept: bool
-    coefficients: Coefficients
-    flat: bool  # whether y was 1-D
-    labels: Labels | None  # the columns of the data frame that was fitted
-    training: Training | None = None  # only under Nyström
+    alphas: Array  # (targets,)
+    intercept: Array  # (targets,)
+    report: FitReport
+    n_rows: int  # of positive weight
+    training: Data | None  # None if the rows were too many to keep, or were not saved
+    expansion: Expansion | None  # None for a linear kernel whose rows were not saved
+    slopes: Array | None = None  # (features, targets), for a linear kernel
+    calibration: Any = None  # of the intervals, from the rows that a search held out
+    sample: Data | None = None  # in place of `training`: some random rows, which are never saved
 
     @cached_property
-    def basis(self) -> Basis:
-        return self.space.basis(self.data)
+    def function(self) -> Function:
+        if self.slopes is not None:
+            return LinearFunction(self.slopes)
+        rows, dual, used = self.require_expansion()
+        return KernelSum(self.space.basis(rows, used), dual[used].copy("F"))
+
+    @property
+    def takes_sparse(self) -> bool:
+        """Whether sparse rows stay sparse on their way through `predict`."""
+        if self.space.scaling is not None and self.space.scaling.mean.any():
+            return False
+        return self.expansion is None or not isinstance(self.expansion.rows, np.ndarray)
+
+    def predict(self, X: Rows, run: Run) -> Array:
+        """(rows, targets) predictions for one batch of checked rows."""
+        values = self.function(self.space.encode(X), run)
+        if self.fit_intercept:
+            values += self.intercept
+        return values
+
+    def gradient(self, X: Rows, run: Run) -> Array:
+        """(rows, targets, features) derivatives for one batch, in the caller's units."""
+        kernel, scaled = self.space.kernel, self.space.scaled(X)
+        gradient = self.function.gradient(kernel._encoded(scaled), run)
+        kernel._through_encoding(scaled, gradient)
+        if self.space.scaling is not None:
+            gradient /= self.space.scaling.deviation[:, None]
+        return gradient.transpose(0, 2, 1)
 
     @cached_property
-    def active_dual(self) -> Array:
-        """The coefficients of `basis`."""
-        return self.coefficients.dual[self.data.active].copy("F")
-
-    @cached_property
-    def posteriors(self) -> dict[float, Any]:
-        """Factorisations made on first use, by alpha."""
+    def posteriors(self) -> dict[float, Posterior]:
         return {}
+
+    def posterior(self, alpha: float, targets: Index | slice, run: Run) -> Posterior:
+        """That of the targets that have this alpha. It is kept while memory allows."""
+        if alpha in self.posteriors:
+            return self.posteriors[alpha]
+        found = self.method.posterior(self, alpha, targets, run)
+        is_only = isinstance(targets, slice)
+        if is_only or run.fits(8 * found.factor.size**2 * (len(self.posteriors) + 2)):
+            self.posteriors[alpha] = found
+        return found
+
+    @cached_property
+    def cache(self) -> dict[str, Any]:
+        """For what later layers make on first use."""
+        return {}
+
+    def without_spare_rows(self) -> "State":
+        """The same function, from only the rows that its predictions need."""
+        if self.slopes is not None:
+            return replace(self, training=None, expansion=None)
+        rows, dual, used = self.require_expansion()
+        space, training = self.space, None if self.method.n_centers else self.training
+        if not isinstance(used, slice):
+            kernel, rows = space.kernel._restricted(rows, used)
+            space = replace(space, kernel=kernel)
+            if training is not None:
+                training = Data(rows, training.y[used].copy("F"), training.active_weights)
+        expansion = Expansion(rows, dual[used].copy("F"), slice(None))
+        return replace(self, space=space, training=training, expansion=expansion)
+
+    def require_training(self) -> Data:
+        if self.training is None:
+            raise ValueError(
+                "this needs the training rows, which the model does not have. A linear or Nyström "
+                "file holds them only after save(path, keep_rows=True), and a fit with n_centers "
+                f"keeps them only if X and y hold at most {KEPT_NUMBERS:,} numbers and are not on "
+                "Dask."
+            )
+        return self.training
+
+    def require_expansion(self) -> Expansion:
+        if self.expansion is None:
+            raise AttributeError(
+                "this needs the training rows, which a linear model's file holds only after "
+                "save(path, keep_rows=True). Its slopes are in coef_."
+            )
+        return self.expansion
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out whatever is cached."""

@@ -1,19 +1,18 @@
 """The caller's kernels and grids, and the natural size of gamma and alpha for given rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from cykrr._data.validation import as_floats, as_table, dense
-from cykrr._methods import nystrom, refusals
-from cykrr._methods.choose import make_space
-from cykrr._methods.state import Space
-from cykrr._operators.basis import compiled_basis, finite
-from cykrr._runtime.simd import core
+from cykrr._data.problem import Stream
+from cykrr._data.validation import as_floats, as_table
+from cykrr._methods.choose import make_space, streamed_space
+from cykrr._methods.state import FeatureSpace
 from cykrr._tuning.trial import Trial
 from cykrr._types import Array, Index, Input
-from cykrr.kernels import DistanceKernel, Kernel, Matern, Precomputed, as_kernel
+from cykrr.kernels import Kernel
+from cykrr.kernels.catalog import as_kernel
 
 SAMPLE_ROWS = 100  # their 4,950 pairs give a median within a few percent
 
@@ -41,54 +40,40 @@ class Family:
     """One entry of `kernel`: a fixed kernel, or one whose gamma is open."""
 
     given: Any  # as the caller wrote it
-    space: Space
+    space: FeatureSpace
     is_open: bool
 
-    def at(self, gamma: Input) -> Space:
-        kernel = replace(self.space.kernel, gamma=gamma)  # type: ignore[call-arg]
-        return Space(kernel, self.space.scaling)
+    def at(self, gamma: Input) -> FeatureSpace:
+        kernel = self.space.kernel._with(gamma=gamma)
+        return FeatureSpace(kernel, self.space.scaling)
 
     def natural_gamma(self, trial: Trial) -> float:
         """The gamma that scales the median distance or dot product of two rows to 1."""
         rows = self.space.encode(trial.rows(_sample(trial)))
-        plain = core.Formula(self.space.kernel._formula().term, core.Profile.POWER, 1, None)
-        sums = np.abs(finite(compiled_basis(plain, rows).square(trial.run)))
-        median = float(np.median(sums[sums > 0])) if sums.any() else 1.0
-        return float(median ** (-0.5 if isinstance(self.space.kernel, Matern) else -1))
+        return self.space.kernel._natural_gamma(rows, trial.run)
 
 
-def natural_alpha(space: Space, trial: Trial) -> float:
+def natural_alpha(space: FeatureSpace, trial: Trial) -> float:
     """The alpha whose ridge is as large as a typical kernel value."""
-    weight, kernel = float(np.median(trial.trained[1])), space.kernel
-    if isinstance(kernel, DistanceKernel):
-        return weight
     index = _sample(trial)
-    rows = space.encode(trial.rows(index))
-    is_stored = isinstance(kernel, Precomputed)
-    K = np.abs(dense(rows[:, index]) if is_stored else kernel._basis(rows).square(trial.run))
-    size = float(max(K.diagonal().mean(), K.mean()))
-    return weight * (size if 0 < size < np.inf else 1)
+    value = space.kernel._typical_value(space.encode(trial.rows(index)), index, trial.run)
+    return float(np.median(trial.trained[1])) * value
 
 
 def _is_open(given: object, kernel: Kernel, has_grid: bool) -> bool:
-    if "gamma" not in kernel._parameters():
-        return False
-    gamma, default = vars(kernel)["gamma"], vars(type(kernel)())["gamma"]
-    return isinstance(given, str) or gamma is None or (has_grid and gamma == default)
+    is_default = has_grid and kernel._gamma == kernel._default_gamma
+    return kernel._has_gamma and (isinstance(given, str) or kernel._gamma is None or is_default)
 
 
-def _spaces(kernels: list[Kernel], trial: Trial) -> list[Space]:
+def _spaces(kernels: list[Kernel], trial: Trial) -> list[FeatureSpace]:
     data, standardize, run = trial.data, trial.options.standardize, trial.run
     if not trial.is_approximate:
         spaces = [make_space(kernel, data, standardize, run) for kernel in kernels]
         for space in spaces:
             space.encode(data.X)  # rows that a kernel refuses are an error, not a bad score
         return spaces
-    survey = nystrom.Survey.of(nystrom.read_source(data.X, data.y, data.weights), standardize, run)
-    return [
-        Space(kernel._resolved(data.X.shape[1]), survey.scaling(kernel) if standardize else None)
-        for kernel in kernels
-    ]
+    stream = Stream.of(data, run, measure_X=standardize)
+    return [streamed_space(kernel, stream, standardize) for kernel in kernels]
 
 
 def read_families(
@@ -97,7 +82,7 @@ def read_families(
     entries = list(kernels) if isinstance(kernels, list | tuple) else [kernels]
     parsed = [as_kernel(given) for given in entries]
     for kernel in parsed if n_centers else ():
-        refusals.check("n_centers", kernel)
+        kernel._require("n_centers")
     families = [
         Family(given, space, _is_open(given, kernel, has_grid))
         for given, kernel, space in zip(entries, parsed, _spaces(parsed, trial), strict=True)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cykrr._data.validation import as_columns, as_matrix, as_queries, as_targets
-from cykrr._methods.choose import Problem
+from cykrr._data.problem import Problem
+from cykrr._data.validation import as_columns, as_matrix, as_targets
 from cykrr._types import Array, Index, Input, Rows
 from cykrr.errors import ShapeMismatchError
 
@@ -87,7 +87,7 @@ def _read_validation(validation: Any, problem: Problem) -> Validation:
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise TypeError("validation must be a pair, (X_val, y_val)")
     data = problem.data
-    table, _ = as_queries(validation[0], data.X.shape[1], problem.labels)
+    table, _ = problem.layout.queries(validation[0])
     X = as_matrix(table, "X_val")
     y = as_columns(as_targets(validation[1], X.shape[0], "y_val"))
     if y.shape[1] != data.y.shape[1]:
@@ -164,7 +164,7 @@ def _read_folds(cv: Any, groups: Input, problem: Problem) -> Folds:
             f"cv must be None, a number of folds, a splitter or (train, test) pairs, not {cv!r}"
         )
     if hasattr(cv, "split"):
-        return _from_pairs(cv.split(X, y[:, 0] if problem.flat else y, groups), n)
+        return _from_pairs(cv.split(X, y[:, 0] if problem.layout.y_is_1d else y, groups), n)
     if groups is not None:
         raise ValueError("a list of splits would ignore groups. Leave out one or the other.")
     return _from_pairs(cv, n)

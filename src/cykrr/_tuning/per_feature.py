@@ -12,8 +12,8 @@ import numpy as np
 
 from cykrr._data.scaling import column_means
 from cykrr._data.validation import dense
-from cykrr._methods import refusals
-from cykrr._methods.state import Space
+from cykrr._methods.intercept import Intercept
+from cykrr._methods.state import FeatureSpace
 from cykrr._operators.gram import Gram, System
 from cykrr._runtime.simd import core
 from cykrr._solvers.base import Unsolved
@@ -23,7 +23,6 @@ from cykrr._tuning.scores import Board, Profile, Scoring
 from cykrr._tuning.search import Search
 from cykrr._tuning.trial import Trial
 from cykrr._types import Array
-from cykrr.kernels import RBF, DistanceKernel, Matern
 
 MOST_ROWS = 2500  # more would cost n³ a step, and the scales are few
 MOST_STEPS = 100
@@ -60,9 +59,10 @@ class Likelihood:
         F, loss = factor.solve(self._right, run), factor.log_determinant()
         c, u = F[:, : self._y.shape[1]], F[:, self._y.shape[1] :]
         if self._intercept:
-            c -= u * (c.sum(axis=0) / u.sum())
-            loss += np.log(u.sum())
-            u /= np.sqrt(u.sum())
+            intercept = Intercept.of(u.T)
+            loss += np.log(intercept.s.item())
+            c[:] = intercept.eliminate(c.T)[0].T
+            u[:] = intercept.correction.T
         fits, free = np.einsum("ij,ij->j", self._y, c), (n - self._intercept) / max(c.shape[1], 1)
         loss += free * np.log(fits).sum()
         c *= np.sqrt(free / fits)  # now M = A⁻¹ - F Fᵀ
@@ -74,12 +74,12 @@ class Likelihood:
             core.matmul(-1, F[part.start :], F[part].T, 1, M, threads)
             core.scale_slopes(kernel._formula(), self._columns, M, slopes[:, part], threads)
             by_alpha += float(M.diagonal() @ system.ridge[part])
-        by_gamma = slopes.sum(axis=1) * (4 if isinstance(kernel, Matern) else 2)
+        by_gamma = slopes.sum(axis=1) * 2 * kernel._gamma_power
         self._first = loss if np.isnan(self._first) else self._first
         return (loss - self._first) / n, np.append(by_gamma, by_alpha) / n
 
 
-def _optimise(trial: Trial, best: Profile, grid: Array | None) -> tuple[Space, float]:
+def _optimise(trial: Trial, best: Profile, grid: Array | None) -> tuple[FeatureSpace, float]:
     """The scales and alpha of greatest likelihood, with alpha in the range of the caller's grid."""
     from scipy.optimize import minimize
 
@@ -87,7 +87,7 @@ def _optimise(trial: Trial, best: Profile, grid: Array | None) -> tuple[Space, f
     unit = natural_alpha(best.space, trial)
     limits = (0, 1e4 * unit) if grid is None else (grid.min(), grid.max())
     low, high = np.maximum(limits, LEAST_ALPHA * unit)
-    spread = likelihood.X.std(axis=0) ** (2 if isinstance(kernel, RBF) else 1)
+    spread = likelihood.X.std(axis=0) ** kernel._length_power
     spread[np.ptp(likelihood.X, axis=0) == 0] = spread.max() or 1
 
     def point(gamma: Array, alpha: float) -> Array:
@@ -96,7 +96,7 @@ def _optimise(trial: Trial, best: Profile, grid: Array | None) -> tuple[Space, f
 
     # The best single scale is a poor start if the features' units differ, so try an even one too.
     starts = (
-        point(vars(kernel)["gamma"], max(float(np.median(best.best_alphas)), 1e-4 * unit)),
+        point(np.asarray(kernel._gamma), max(float(np.median(best.best_alphas)), 1e-4 * unit)),
         point(0.5 / (len(spread) * spread), 0.03 * unit),
     )
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -113,7 +113,7 @@ def _optimise(trial: Trial, best: Profile, grid: Array | None) -> tuple[Space, f
 def _best_start(boards: list[Board]) -> Profile | None:
     """The best distance kernel, on the largest sample that has one."""
     for board in reversed(boards):
-        usable = [p for p in board.profiles if isinstance(p.space.kernel, DistanceKernel)]
+        usable = [p for p in board.profiles if not p.space.kernel._refusal("per_feature")]
         best = min(usable, key=lambda profile: profile.error, default=None)
         if best is not None and best.error < np.inf:
             return best
@@ -122,8 +122,8 @@ def _best_start(boards: list[Board]) -> Profile | None:
 
 def run(search: Search, trial: Trial, scoring: Scoring, families: list[Family]) -> list[Board]:
     """As `search.run`, and then the optimised candidate joins the last board."""
-    if not any(isinstance(family.space.kernel, DistanceKernel) for family in families):
-        refusals.check("per_feature", families[0].space.kernel)
+    if all(family.space.kernel._refusal("per_feature") for family in families):
+        families[0].space.kernel._require("per_feature")
     boards = replace(search, rough=True).run(trial, scoring, families)
     start = _best_start(boards)
     if start is None:

@@ -6,16 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from cykrr._fitted.prediction import predict
-from cykrr._methods.posterior import LEAST_SLACK, Posterior, posterior
-from cykrr._methods.state import Space, State
+from cykrr._methods.posterior import Posterior
+from cykrr._methods.state import FeatureSpace, State
 from cykrr._runtime.run import Run
-from cykrr._solvers import costs, singular
+from cykrr._solvers import costs
 from cykrr._tuning.folds import Folds, Validation
-from cykrr._tuning.sweeps import KernelSweep, LinearSweep, NystromSweep, Sweep
+from cykrr._tuning.sweeps import DualSweep, PrimalSweep, Sweep
 from cykrr._tuning.trial import Residuals, Trial
 from cykrr._types import Array, Rows
 from cykrr.errors import LinAlgError
-from cykrr.kernels import Function
 
 FEW_FOLDS = 6  # up to here, a fit for each fold costs less than blocks of one fit's inverse
 LARGE_FOLD = 3000  # rows; a larger block takes more memory and time than a fit without it
@@ -35,14 +34,14 @@ def predictions(state: State, X: Rows, run: Run) -> Array:
 class Path:
     """One kernel in one trial, for about `count` alphas. It keeps the work that they share."""
 
-    def __init__(self, space: Space, trial: Trial, count: int) -> None:
+    def __init__(self, space: FeatureSpace, trial: Trial, count: int) -> None:
         self.space, self.trial, self._count = space, trial, count
         self.failure: Exception | None = None  # why an alpha could not be solved
         self.state: State | None = None  # the latest fit
         # A built-in kernel can overflow at one gamma; a function's errors are the caller's to see.
-        self._unsolved = LinAlgError if isinstance(space.kernel, Function) else ValueError
+        self._unsolved = ValueError if space.kernel._is_built_in else LinAlgError
         self._rank = trial.rank(space)
-        self._by_features = self._rank < trial.data.n_active
+        self._by_features = trial.method(space).by_features
         self._parts: dict[int, Path] = {}
         self._sweep: Sweep | None = None
         with suppress(self._unsolved), np.errstate(all="ignore"):  # each fit will say why
@@ -70,13 +69,13 @@ class Path:
         if self._by_features:
             if not (self._is_closed(plan) if isinstance(plan, Folds) else self._count > 1):
                 return None
-            return (NystromSweep if trial.is_approximate else LinearSweep)(space, trial)
+            return PrimalSweep(space, trial)
         each = (FIT_COST + INVERSE_COST * folded) * self._rank**3 + CALL_FLOPS
         if self._count * each < SWEEP_COST * self._rank**3 + CALL_FLOPS:
             return None
         if isinstance(plan, Folds) and (plan.trains is not None or plan.largest > LARGE_FOLD):
             return None
-        return KernelSweep(space, trial)
+        return DualSweep(space, trial)
 
     def residuals(self, alphas: Array) -> Residuals:
         trial, plan = self.trial, self.trial.scored
@@ -139,9 +138,11 @@ class Path:
         trained = trial.trained[0] - np.hstack(list(parts))
         if isinstance(plan, Validation):
             return trained, plan.y.T - predictions(state, plan.X, run)
-        if state.training is not None:  # a large model does not keep its rows
-            state = replace(state, training=replace(state.training, rows=trial.active_data()))
-        return trained, self._leave_out(posterior(replace(state), alpha, slice(None), run), plan)
+        if trial.is_approximate:  # a large model does not keep its rows
+            state = replace(state, training=trial.active_data())
+        return trained, self._leave_out(
+            state.method.posterior(state, alpha, slice(None), run), plan
+        )
 
     def _leave_out(self, found: Posterior, folds: Folds) -> Array:
         positions, run = self.trial.positions, self.trial.run
@@ -150,10 +151,6 @@ class Path:
         held, bounds = np.empty_like(self.trial.held[0]), folds.bundles(BUNDLE_ROWS)
         for bundle in run.track(range(len(bounds) - 1), "folds"):
             starts = folds.starts[bounds[bundle] : bounds[bundle + 1] + 1]
-            P, c = found.equations(positions[starts[0] : starts[-1]], run)
-            for part in map(slice, starts[:-1] - starts[0], starts[1:] - starts[0]):
-                inverse = np.linalg.inv(P[part, part])
-                if self._by_features and np.abs(inverse).max() > 1 / LEAST_SLACK:
-                    raise singular("one fold alone determines a slope, and cannot be left out")
-                held[:, starts[0] :][:, part] = (inverse @ c[part]).T
+            part = slice(starts[0], starts[-1])
+            held[:, part] = found.fold_residuals(positions[part], starts - starts[0], run).T
         return held

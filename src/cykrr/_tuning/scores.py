@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cykrr._methods.state import Space, State
+from cykrr._methods.state import FeatureSpace, State
 from cykrr._runtime.simd import core
 from cykrr._tuning.families import Family
 from cykrr._tuning.residuals import Path
@@ -35,7 +35,7 @@ class Profile:
     """One kernel's scores across alphas, and its best alpha for each target."""
 
     family: Family
-    space: Space
+    space: FeatureSpace
     alphas: list[float]
     rows: list[list[float]]  # the COLUMNS of each alpha
     error: float
@@ -56,7 +56,7 @@ class Board:
         self._path: Path | None = None
         self._residuals = self.residuals  # of the latest kernel
 
-    def add(self, family: Family, space: Space, count: int) -> Profile:
+    def add(self, family: Family, space: FeatureSpace, count: int) -> Profile:
         """Start on another kernel, which will be scored at about `count` alphas."""
         y = self.trial.held[0]
         nothing = np.full((2, len(y)), np.inf)

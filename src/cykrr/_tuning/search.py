@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cykrr._methods.state import Space
+from cykrr._methods.state import FeatureSpace
 from cykrr._solvers import check_size
 from cykrr._tuning.families import Family, natural_alpha
 from cykrr._tuning.scores import Board, Profile, Scoring
@@ -83,7 +83,7 @@ def _vertex(errors: dict[int, float]) -> int | None:
 
 
 def _gamma(profile: Profile) -> float:
-    return float(vars(profile.space.kernel)["gamma"])
+    return float(np.asarray(profile.space.kernel._gamma))
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Search:
         return self.alphas is None or (self.gammas is None and any(f.is_open for f in families))
 
     def along_alpha(
-        self, board: Board, family: Family, space: Space, near: Profile | None
+        self, board: Board, family: Family, space: FeatureSpace, near: Profile | None
     ) -> Profile:
         """Score one kernel. `near` is a similar one, whose best alphas are worth trying."""
         profile = board.add(

@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cykrr._data import validation
+from cykrr._data.problem import Problem, read_problem
 from cykrr._data.validation import Data, as_rows
-from cykrr._methods.choose import Options, Problem, fit_problem, read_problem
-from cykrr._methods.state import Space, State
+from cykrr._methods.choose import choose_method, fit_problem
+from cykrr._methods.state import FeatureSpace, Method, Settings, State
 from cykrr._runtime.run import Run
 from cykrr._solvers import costs
 from cykrr._tuning.folds import Folds, Plan, Validation
 from cykrr._types import Array, Index, Input, Rows
-from cykrr.kernels import Linear
 
 SAMPLE_ROWS, SAMPLE_SHARE = 20_000, 0.1  # the most to hold out where leave-one-out is out of reach
 MOST_FEATURE_BYTES = 256e6  # of rows × centres, for leave-one-out under Nyström
@@ -37,7 +36,7 @@ class Trial:
 
     problem: Problem
     plan: Plan
-    options: Options
+    options: Settings
     run: Run
     flexible: bool = False  # whether one held-out sample may take the place of the folds
 
@@ -49,12 +48,13 @@ class Trial:
     def is_approximate(self) -> bool:
         return self.options.n_centers is not None and self.options.n_centers < self.data.n_active
 
-    def rank(self, space: Space) -> int:
+    def method(self, space: FeatureSpace) -> Method:
+        data = self.data
+        return choose_method(space.kernel, data.n_active, data.X.shape[1], self.options.n_centers)
+
+    def rank(self, space: FeatureSpace) -> int:
         """The size of this kernel's system: its rows, features or centres."""
-        if self.is_approximate:
-            return self.options.n_centers or 0
-        n = self.data.n_active
-        return min(n, self.data.X.shape[1]) if isinstance(space.kernel, Linear) else n
+        return self.method(space).rank(self.data)
 
     def rows(self, index: Index | slice) -> Rows:
         return as_rows(self.data.X[index], "X")
@@ -115,7 +115,7 @@ class Trial:
             return self.problem
         return self.problem._replace(data=self.active_data())
 
-    def fit(self, space: Space, alpha: Input) -> State:
+    def fit(self, space: FeatureSpace, alpha: Input) -> State:
         return fit_problem(space, self.compact, alpha, self.options, self.run)
 
     @cached_property
@@ -147,14 +147,10 @@ class Trial:
         return y, np.ones(y.shape[1]) if weights is None else weights[rows]
 
 
-def read_rows(X: Input, y: Input, weights: Input, options: Options) -> tuple[Problem, Options]:
+def read_rows(X: Input, y: Input, weights: Input, options: Settings) -> tuple[Problem, Settings]:
     """X stays where it is if Nyström will stream it. If not, `n_centers` is dropped."""
     if options.n_centers is not None:
-        table = validation.as_table(X, "X")
-        validation.check_matrix(table, "X")
-        targets = validation.as_targets(y, table.shape[0])
-        checked = validation.as_weights(weights, table.shape[0])
-        data = Data(table, validation.as_columns(targets), checked)
-        if options.n_centers < data.n_active:
-            return Problem(data, targets.ndim == 1, validation.column_labels(X)), options
+        problem = read_problem(X, y, weights, copy=False)
+        if options.n_centers < problem.data.n_active:
+            return problem, options
     return read_problem(X, y, weights), options._replace(n_centers=None)

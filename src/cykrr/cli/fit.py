@@ -27,7 +27,7 @@ def run(args: Namespace) -> None:
     model = _fit(args, training)
     _print_settings(args, model, training)
     _print_scores(args, model, training, test)
-    save(model, args.output, training.schema.to_json())
+    save(model._saved()._replace(attachment=training.schema.to_json()), args.output, True)
     print(f"\nSaved the model to {args.output}")
     if args.plot:
         picture.draw(args.plot, model, training, test)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cykrr import KRRModel
-from cykrr._fitted.storage import load_with_attachment
+from cykrr._estimators.loading import load_with_attachment
 from cykrr._runtime.files import replacing
 from cykrr.cli.features import Encoder, Feature, Schema
 from cykrr.cli.output import as_inert_text, check_destination, write_header, write_rows

@@ -6,7 +6,7 @@ from methods.nystrom.reference import make_rows, nystrom
 from numpy.testing import assert_allclose
 
 from cykrr import RBF, KRRModel, Linear, Polynomial
-from cykrr._methods import refusals
+from cykrr._methods.state import KEPT_NUMBERS
 
 X, Y = make_rows(60, targets=2)
 QUERIES = make_rows(10, seed=1)[0]
@@ -48,7 +48,7 @@ def test_intervals_cover_and_widen_far_from_the_centres(alpha, count):
 
 
 def test_rows_past_the_limit_are_not_kept():
-    model = KRRModel(n_centers=3).fit(*make_rows(refusals.KEPT_NUMBERS // 4 + 1))
+    model = KRRModel(n_centers=3).fit(*make_rows(KEPT_NUMBERS // 4 + 1))
     for call in (
         model.loo_predict,
         lambda: model.predict_std(QUERIES),

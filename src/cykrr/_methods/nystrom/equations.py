@@ -8,7 +8,7 @@ import numpy as np
 
 from cykrr._data.source import Chunk, Source
 from cykrr._methods.nystrom.features import Features
-from cykrr._operators.basis import PrecomputedBasis, finite
+from cykrr._methods.primal import as_gram
 from cykrr._operators.gram import Gram
 from cykrr._operators.matmul import add_outer_products, matmul
 from cykrr._runtime.run import Run
@@ -18,7 +18,7 @@ from cykrr._types import Array
 
 @dataclass
 class Equations:
-    left: Array  # Φᵀ W Φ; its lower triangle, until `gram` is called
+    left: Array  # Φᵀ W Φ; its lower triangle, until `symmetric` is called
     right: Array  # Φᵀ W y
 
     @classmethod
@@ -38,10 +38,13 @@ class Equations:
     def __add__(self, other: Self) -> "Equations":
         return Equations(self.left + other.left, self.right + other.right)
 
-    def gram(self, run: Run) -> Gram:
+    def symmetric(self, run: Run) -> Array:
         self.left = np.require(self.left, requirements=("F", "W"))
         core.reflect(self.left, False, run.threads(30 * self.left.size))
-        return Gram(PrecomputedBasis(finite(self.left).T))
+        return self.left
+
+    def gram(self, run: Run) -> Gram:
+        return as_gram(self.symmetric(run))
 
 
 def _of_chunk(features: Features, offset: Array, chunk: Chunk, run: Run) -> Equations:

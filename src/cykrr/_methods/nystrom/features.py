@@ -13,13 +13,12 @@ from scipy.linalg import lapack, qr, solve_triangular
 
 from cykrr._data.scaling import squared_norms
 from cykrr._data.validation import dense
-from cykrr._methods.state import Space
+from cykrr._methods.state import FeatureSpace
 from cykrr._operators.basis import Basis, finite
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._solvers.acceptance import EPS
 from cykrr._types import Array, Index, Rows
-from cykrr.kernels import Linear
 
 PIVOT_TOLERANCE = 10 * EPS  # of a diagonal entry; less is rounding error
 LEAST_GAP = 1e-12  # of k(x, x); less is rounding error
@@ -31,7 +30,7 @@ SQUARES = 4  # centres × centres arrays that are alive at once
 class Columns:
     """x ↦ k(x). For an intercept, a 1 takes the place of the first centre's kernel value."""
 
-    space: Space
+    space: FeatureSpace
     centres: Rows  # encoded
     intercept: bool
 
@@ -78,7 +77,7 @@ def _pivoted_cholesky(basis: Basis, run: Run) -> tuple[Index, Array]:
 
 
 def _bordered(
-    space: Space, rows: Rows, L: Array, mean: Array, intercept: bool
+    space: FeatureSpace, rows: Rows, L: Array, mean: Array, intercept: bool
 ) -> tuple[Columns, Array, Array]:
     """For an intercept, a border on L puts a 1 before φ, and subtracts `mean` from the rest."""
     if not intercept:
@@ -98,12 +97,13 @@ class Features:
     pivots: Index  # the centres that are used
 
     @staticmethod
-    def of(space: Space, centres: Rows, intercept: bool, run: Run) -> "Features":
+    def of(space: FeatureSpace, centres: Rows, intercept: bool, run: Run) -> "Features":
         count, width = centres.shape
         run.require(8 * SQUARES * count**2, f"n_centers={count:,}", "use fewer centres")
         run.threads(count**3)  # holds LAPACK to one thread
         centres = space.encode(centres)
-        if isinstance(space.kernel, Linear) and width <= count and dense(centres).any():
+        space.kernel._check_training(centres, run)
+        if space.kernel._is_linear and width <= count and dense(centres).any():
             return LinearFeatures.spanning(space, dense(centres), intercept)
         pivots, L = _pivoted_cholesky(space.kernel._basis(centres), run)
         return Features(*_bordered(space, centres[pivots], L, L.mean(axis=0), intercept), pivots)
@@ -125,13 +125,10 @@ class Features:
         """φ(x), for each encoded row."""
         return self.whiten(self.columns.of(X, run), run)
 
-    def _uncentred(self, features: Array) -> Array:
-        return features[:, self.columns.intercept :] + self.mean
-
     def gap(self, X: Rows, features: Array) -> Array:
-        """k(x, x) - |φ(x)|², which the centres cannot span, for encoded rows and their features."""
+        """k(x, x) - |φ(x)|², which the centres cannot span, for encoded rows and their L⁻¹ k(x)."""
         prior = self.columns.basis.diagonal(X)
-        return np.maximum(prior - squared_norms(self._uncentred(features)), LEAST_GAP * prior)
+        return np.maximum(prior - squared_norms(features), LEAST_GAP * prior)
 
     def row_cost(self) -> tuple[float, float]:
         """Flops and temporary bytes, to make one row's features and add up their products."""
@@ -162,7 +159,7 @@ class LinearFeatures(Features):
     upper: Array  # R
 
     @classmethod
-    def spanning(cls, space: Space, centres: Array, intercept: bool) -> Self:
+    def spanning(cls, space: FeatureSpace, centres: Array, intercept: bool) -> Self:
         Q, R, order = qr(centres.T, mode="economic", pivoting=True)
         rank = int(np.count_nonzero(np.abs(R.diagonal()) > len(centres) * EPS * abs(R[0, 0])))
         axes, upper = np.array(Q.T[:rank], float, order="C"), np.asarray(R[:rank], float)
@@ -173,7 +170,7 @@ class LinearFeatures(Features):
         axes = dense(self.columns.centres)[self.columns.intercept :]
         if len(axes) == X.shape[1]:
             return np.zeros(X.shape[0])
-        return squared_norms(dense(X) - self._uncentred(features) @ axes)
+        return squared_norms(dense(X) - features @ axes)
 
     def at_pivots(self, dual: Array) -> Array:
         return np.asarray(solve_triangular(self.upper, super().at_pivots(dual)), np.float64)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cykrr._data.source import Source
-from cykrr._data.summary import Survey
-from cykrr._methods.dual import alpha_groups
+from cykrr._data.summary import Summary
 from cykrr._methods.nystrom.features import SQUARES, Features
 from cykrr._methods.nystrom.residuals import Residuals
 from cykrr._methods.nystrom.sketch import sketch
+from cykrr._methods.state import alpha_groups
 from cykrr._operators.gram import System
 from cykrr._runtime.run import Run
 from cykrr._solvers import FitReport, Solution, costs
@@ -65,10 +65,10 @@ def plan(source: Source, n: int, features: Features, alphas: Array, run: Run) ->
     return Plan(sums / n, math.ceil(direct / one_pass)) if cost(sums) < direct else None
 
 
-def _tolerance(survey: Survey, features: Features, alphas: Array) -> Array:
+def _tolerance(summary: Summary, features: Features, alphas: Array) -> Array:
     """For θ's error in the H-norm. A row's error is less, by the root of w or of alpha / k."""
-    largest, y = features.columns.largest(), survey.y
-    weight = np.clip(alphas / largest, survey.lightest, y.weight / survey.size)
+    largest, y = features.columns.largest(), summary.y
+    weight = np.clip(alphas / largest, summary.lightest, y.weight / summary.size)
     tolerance = TOLERANCE * np.sqrt(weight) * np.where(y.deviation > 0, y.deviation, abs(y.mean))
     return np.where(tolerance > 0, tolerance, 1)
 
@@ -103,10 +103,13 @@ def _iterate(
 
 
 def solve(
-    source: Source, survey: Survey, features: Features, alphas: Array, plan: Plan, run: Run
+    source: Source, summary: Summary, features: Features, alphas: Array, plan: Plan, run: Run
 ) -> Solution:
     """θ, for y less its mean if there is an intercept; or `Unsolved`."""
-    offset, unit = survey.y.mean * features.columns.intercept, _tolerance(survey, features, alphas)
+    offset, unit = (
+        summary.y.mean * features.columns.intercept,
+        _tolerance(summary, features, alphas),
+    )
     equations = sketch(source, features, offset, plan.share, run)
     gram, right = equations.gram(run), equations.right / unit
     systems = [(System(gram, features.ridge(a)), targets) for a, targets in alpha_groups(alphas)]

@@ -1,0 +1,67 @@
+"""The arguments of `fit`, checked: copied whole, or left where they are to be streamed."""
+
+from typing import Any, NamedTuple, Self
+
+from cykrr._data import validation
+from cykrr._data.source import LocalSource, Source
+from cykrr._data.summary import Summary
+from cykrr._data.validation import Data, Labels, as_floats, as_table, is_dask
+from cykrr._runtime.run import Run
+from cykrr._types import Input
+
+
+class Layout(NamedTuple):
+    """The form in which the caller gave X and y, which new rows and results follow."""
+
+    n_features: int
+    y_is_1d: bool = False
+    labels: Labels | None = None  # the columns of a data frame
+
+    def queries(self, X: Input) -> tuple[Any, bool]:
+        """A 2-D table of the fitted features, and whether X was a single 1-D row."""
+        return validation.as_queries(X, self.n_features, self.labels)
+
+
+class Problem(NamedTuple):
+    data: Data
+    layout: Layout
+
+
+def read_problem(X: Input, y: Input, sample_weight: Input, *, copy: bool = True) -> Problem:
+    """Without a `copy`, X stays the caller's table, whose values are checked as it is streamed."""
+    rows = as_table(X, "X")
+    validation.check_matrix(rows, "X")
+    if copy:
+        rows = validation.as_rows(rows, "X", copy=True)
+    targets = validation.as_targets(y, rows.shape[0])
+    weights = validation.as_weights(sample_weight, rows.shape[0])
+    layout = Layout(rows.shape[1], targets.ndim == 1, validation.column_labels(X))
+    return Problem(Data(rows, validation.as_columns(targets), weights), layout)
+
+
+def _numbers(values: Input, name: str) -> Any:
+    """A table of numbers. Python objects are converted now, rather than in every pass."""
+    table = as_table(values, name)
+    return as_floats(table, name) if table.dtype.kind == "O" else table
+
+
+def read_source(X: Input, y: Input, sample_weight: Input) -> Source:
+    given = {"X": X, "y": y, "sample_weight": 1.0 if sample_weight is None else sample_weight}
+    X, y, weights = (v if is_dask(v) else _numbers(v, name) for name, v in given.items())
+    if not any(map(is_dask, (X, y, weights))):
+        return LocalSource(X, y, weights)
+    from cykrr._data.cluster import DaskSource
+
+    return DaskSource(X, y, weights)
+
+
+class Stream(NamedTuple):
+    """Rows that are read a block at a time, after a first pass has checked and measured them."""
+
+    source: Source
+    summary: Summary
+
+    @classmethod
+    def of(cls, data: Data, run: Run, *, measure_X: bool = False) -> Self:
+        source = read_source(data.X, data.y, data.weights)
+        return cls(source, Summary.of(source, measure_X, run))

@@ -1,0 +1,35 @@
+"""From a file to the estimator that it holds."""
+
+from typing import Any
+
+from cykrr._estimators.model import KRRModel
+from cykrr._fitted import storage
+from cykrr._types import FilePath
+
+
+def load_with_attachment(path: FilePath) -> tuple[KRRModel, dict[str, Any] | None]:
+    saved = storage.load(path)
+    model = KRRModel(**saved.params)
+    model._fitted = saved.state
+    return model, saved.attachment
+
+
+def load(path: FilePath) -> KRRModel:
+    """Open a model file, of any format version so far.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file that `save` or `cykrr fit` wrote.
+
+    Returns
+    -------
+    KRRModel
+        The fitted model. A tuned one comes back with the parameters that its search chose.
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated, damaged, foreign, or from a newer release.
+    """
+    return load_with_attachment(path)[0]

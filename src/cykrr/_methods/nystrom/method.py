@@ -1,0 +1,146 @@
+"""From a stream of rows to a fitted state, or to a map of features."""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from cykrr._data.problem import Layout, Problem, Stream
+from cykrr._data.summary import draw_rows
+from cykrr._data.validation import Data
+from cykrr._methods.nystrom import sketched_cg
+from cykrr._methods.nystrom.equations import Equations
+from cykrr._methods.nystrom.features import PIVOT_TOLERANCE, Features
+from cykrr._methods.primal import FeatureMap, Primal, solve_ridge
+from cykrr._methods.state import KEPT_NUMBERS, Expansion, FeatureSpace, Settings, State
+from cykrr._operators.matmul import matmul
+from cykrr._runtime.run import Run
+from cykrr._solvers.base import FitReport, Unsolved, singular
+from cykrr._types import Array, Rows
+
+logger = logging.getLogger("cykrr")
+
+SAMPLE_ROWS = 4000  # put a 90% interval's coverage within 1%
+SAMPLE_NUMBERS = 2_000_000  # 16 MB
+
+
+def _solve(
+    stream: Stream, features: Features, alphas: Array, solver: str, run: Run
+) -> tuple[Array, FitReport]:
+    """θ, by iterating if that promises to be faster; else from the equations themselves."""
+    source, summary = stream
+    abandoned: tuple[str, ...] = ()
+    if solver == "auto" and (plan := sketched_cg.plan(source, summary.size, features, alphas, run)):
+        try:
+            solution = sketched_cg.solve(source, summary, features, alphas, plan, run)
+            return solution.coef, solution.report
+        except Unsolved as error:
+            abandoned = (f"{sketched_cg.NAME}: {error}",)
+            logger.info("gave up %s", *abandoned)
+    equations = Equations.of(source, features, summary.y.mean * features.columns.intercept, run)
+    gram = equations.gram(run)
+    theta, report = solve_ridge(gram, features.ridge, equations.right, alphas, solver, run)
+    return theta, replace(report, abandoned=abandoned + report.abandoned)
+
+
+def _check_resolution(features: Features, count: int, alphas: Array) -> None:
+    """Refuse a kernel so large that the dropped centres could hold terms that alpha would allow."""
+    largest = features.columns.largest()
+    if len(features.pivots) < count and PIVOT_TOLERANCE * largest > max(alphas.min(), 1):
+        raise singular(f"the kernel's values reach {largest:.1e}, and rounding hides its low terms")
+
+
+class NystromMap(FeatureMap):
+    """`Features` without their leading 1, and centred on the rows in its place."""
+
+    def __init__(self, features: Features, stream: Stream, run: Run) -> None:
+        self._features = features
+        self._first = first = int(features.columns.intercept)
+        equations = Equations.of(stream.source, features, stream.summary.y.mean * first, run)
+        G = equations.symmetric(run)
+        # With an intercept, the first row of G holds the sums of the other features.
+        self._mean = G[0, 1:] / G[0, 0] if first else np.zeros(len(G))
+        self.products = np.asfortranarray(G[first:, first:])
+        self.products -= np.outer(self._mean, G[0, first:]).T
+        self.right = np.asfortranarray(equations.right[first:])
+
+    def __call__(self, X: Rows, run: Run) -> Array:
+        return self._features(X, run)[:, self._first :] - self._mean
+
+    def times(self, X: Rows, theta: Array, run: Run) -> Array:
+        """As multiples of k(x), which saves whitening the rows."""
+        if self._first:
+            theta = np.vstack([-(self._mean @ theta), theta])
+        return matmul(self._features.columns.of(X, run), self._features.coefficients(theta), run)
+
+    def gap(self, X: Rows, features: Array) -> Array:
+        return self._features.gap(X, features + (self._mean + self._features.mean))
+
+    def row_cost(self) -> tuple[float, float]:
+        flops, size = self._features.row_cost()
+        return flops, size + 16 * len(self.products)
+
+
+@dataclass(frozen=True)
+class Nystrom(Primal):
+    n_centers: int = field()
+
+    def rank(self, data: Data) -> int:
+        return self.n_centers
+
+    def _draw_centres(self, stream: Stream, run: Run) -> Rows:
+        return draw_rows(*stream, self.n_centers, run.rng(), run).X
+
+    def _draw_sample(self, stream: Stream, run: Run) -> Data:
+        """Rows on which to calibrate intervals, drawn apart from the centres."""
+        room = SAMPLE_NUMBERS // (stream.source.n_features + stream.source.n_targets)
+        count = min(max(SAMPLE_ROWS, 4 * self.n_centers), max(room, SAMPLE_ROWS // 8))
+        return draw_rows(*stream, count, run.rng().spawn(1)[0], run)
+
+    def feature_map(
+        self, space: FeatureSpace, data: Data, fit_intercept: bool, centres: "Rows | None", run: Run
+    ) -> FeatureMap:
+        stream = Stream.of(data, run)
+        centres = self._draw_centres(stream, run) if centres is None else centres
+        return NystromMap(Features.of(space, centres, fit_intercept, run), stream, run)
+
+    def fit(
+        self, space: FeatureSpace, problem: Problem, alphas: Array, settings: Settings, run: Run
+    ) -> State:
+        stream = Stream.of(problem.data, run)
+        return self.fit_stream(space, stream, problem.layout, alphas, settings, run)
+
+    def fit_stream(
+        self,
+        space: FeatureSpace,
+        stream: Stream,
+        layout: Layout,
+        alphas: Array,
+        settings: Settings,
+        run: Run,
+    ) -> State:
+        if space.scaling is not None:  # its last bit can decide which centres the others span
+            space = replace(space, scaling=space.scaling.rounded())
+        fit_intercept = bool(settings.fit_intercept)
+        centres = self._draw_centres(stream, run)
+        features = Features.of(space, centres, fit_intercept, run)
+        _check_resolution(features, self.n_centers, alphas)
+        theta, report = _solve(stream, features, alphas, settings.solver, run)
+        solved, shift = features.split(theta)
+        dual = np.zeros((self.n_centers, len(alphas)), order="F")
+        dual[features.pivots] = features.at_pivots(solved)
+        training = stream.source.copy(KEPT_NUMBERS)
+        return State(
+            self,
+            space,
+            layout,
+            fit_intercept,
+            alphas,
+            stream.summary.y.mean * fit_intercept + shift,
+            replace(report, rank=len(features.pivots)),
+            stream.summary.size,
+            training,
+            Expansion(centres, dual, np.sort(features.pivots)),
+            np.asarray(features.columns.centres.T @ solved) if space.kernel._is_linear else None,
+            sample=None if training else self._draw_sample(stream, run),
+        )

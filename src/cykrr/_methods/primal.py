@@ -1,0 +1,200 @@
+"""Ridge regression on a map of explicit features: what linear and Nyström fits share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from cykrr import _solvers as solvers
+from cykrr._data.scaling import column_means, root_of_dots
+from cykrr._data.validation import Data
+from cykrr._methods.dual import solve_each_alpha
+from cykrr._methods.posterior import HeldOut, Posterior
+from cykrr._methods.state import FeatureSpace, Method, State
+from cykrr._operators.basis import PrecomputedBasis, finite
+from cykrr._operators.gram import Gram, System
+from cykrr._operators.matmul import matmul
+from cykrr._runtime.run import Run
+from cykrr._solvers.base import Targets
+from cykrr._types import Array, Index, Rows
+
+LOW_SLACK = 1e-5  # a smaller 1 - leverage has lost too many digits to divide by
+
+
+def as_gram(G: Array) -> Gram:
+    """A symmetric, Fortran-ordered matrix of the features' products, as solvers take it."""
+    return Gram(PrecomputedBasis(finite(G).T))
+
+
+def solve_ridge(
+    gram: Gram,
+    ridge: Callable[[float], Array],
+    right: Array,
+    alphas: Array,
+    solver: str,
+    run: Run,
+    corrected: Array | None = None,
+) -> tuple[Array, solvers.FitReport]:
+    """(G + diag(ridge(alpha)))⁻¹ right, where G holds the products of features.
+
+    A correction is judged on the scale of the right side whose solution is being `corrected`.
+    """
+    largest = np.abs(finite(right if corrected is None else corrected)).max(axis=0)
+    targets = Targets(right, np.where(largest > 0, largest, 1))
+    solved, _, report = solve_each_alpha(gram, ridge, targets, alphas, solver, run)
+    return solved, report
+
+
+class FeatureMap(ABC):
+    """x ↦ φ(x), and the normal equations of some rows. An intercept centres both φ and y."""
+
+    products: Array  # Φᵀ W Φ, in Fortran order
+    right: Array  # Φᵀ W y
+
+    @abstractmethod
+    def __call__(self, X: Rows, run: Run) -> Array:
+        """φ(x) for each encoded row, in a new array."""
+
+    def times(self, X: Rows, theta: Array, run: Run) -> Array:
+        """φ(x)·θ, for each encoded row and each column of θ."""
+        return matmul(self(X, run), theta, run)
+
+    def gap(self, X: Rows, features: Array) -> Array:
+        """k(x, x) - |φ(x)|², which the features cannot span."""
+        return np.zeros(X.shape[0])
+
+    def row_cost(self) -> tuple[float, float]:
+        """Flops and temporary bytes, to make one row's features and solve with them."""
+        return self.products.size, 24 * len(self.products)
+
+    def solution(
+        self, state: State, targets: Index | slice, factor: solvers.Factor, run: Run
+    ) -> Array:
+        """The θ that `state` has for these targets, whose equations these are."""
+        return factor.solve(self.right, run)
+
+
+class Primal(Method):
+    by_features = True
+
+    @abstractmethod
+    def feature_map(
+        self, space: FeatureSpace, data: Data, fit_intercept: bool, centres: "Rows | None", run: Run
+    ) -> FeatureMap:
+        """`centres` are those of an earlier fit, for a method that would otherwise draw some."""
+
+    def posterior(self, state: State, alpha: float, targets: Index | slice, run: Run) -> Posterior:
+        return PrimalPosterior(self, state, alpha, targets, run)
+
+
+class PrimalPosterior(Posterior):
+    """The variance is φᵀ H⁻¹ φ + gap / (alpha + g), in units of the mean squared residual.
+
+    H = Φᵀ W Φ + alpha I, and g is the gap's weighted mean over the training rows. The residuals
+    hold both noise and gap, so the noise gets the share alpha / (alpha + g). With no gap, this is
+    the exact model's posterior, in units that alpha = 0 has too.
+    """
+
+    def __init__(
+        self, method: Primal, state: State, alpha: float, targets: Index | slice, run: Run
+    ) -> None:
+        data = state.require_training()
+        self._data = data = replace(data, y=np.asfortranarray(data.y[:, targets]))
+        self._method = method
+        self._space = state.space
+        self._fit_intercept = state.fit_intercept
+        self._centres = state.require_expansion().rows
+        self._alpha = alpha
+        self._rows = np.arange(len(data.y))[data.active]
+        self._weights = weights = data.active_weights
+        self._features, self.factor, mean, self._mean_variance = self._factorize(data, run)
+
+        theta = self._features.solution(state, targets, self.factor, run)
+        parts = []
+        for part in run.batches(len(weights), *self._features.row_cost(), "leave-one-out"):
+            parts.append(self._measure(self._encoded(part), theta, run))
+        fitted, self._spread, self._gap = (
+            np.concatenate(each) for each in zip(*parts, strict=True)
+        )
+        self._residuals = data.y[data.active] - mean - fitted
+
+        noise = max(alpha, np.finfo(float).tiny)  # with no gap either, all is noise
+        self._unit = noise + float(np.mean(weights * self._gap))
+        self.noise = float(np.median(data.ridge(1))) * (noise / self._unit)
+        misfit = root_of_dots(weights[:, None] * self._residuals, self._residuals)
+        self.amplitude = np.hypot(misfit, root_of_dots(alpha * theta, theta)) / len(weights) ** 0.5
+
+    def _factorize(
+        self, data: Data, run: Run
+    ) -> tuple[FeatureMap, solvers.Factor, Array | float, float]:
+        """The features of these rows, the factor of H, and the mean of y with its variance."""
+        features = self._method.feature_map(
+            self._space, data, self._fit_intercept, self._centres, run
+        )
+        gram = as_gram(features.products)
+        factor = solvers.factorize(System(gram, np.full(gram.size, self._alpha)), run)
+        if not self._fit_intercept:
+            return features, factor, 0.0, 0.0
+        weights = data.active_weights
+        return features, factor, column_means(data.y[data.active], weights), 1 / weights.sum()
+
+    def _encoded(self, active: Index | slice) -> Rows:
+        return self._space.encode(self._data.X[self._rows[active]])
+
+    def _measure(self, X: Rows, theta: Array, run: Run) -> tuple[Array, Array, Array]:
+        """φ·θ, φᵀ H⁻¹ φ with the intercept's share, and the gap."""
+        block = self._features(X, run)
+        fitted = matmul(block, theta, run)
+        gap = self._features.gap(X, block)
+        return fitted, self.factor.quadratic(block.T, run) + self._mean_variance, gap
+
+    def variance(self, X: Rows, run: Run) -> Array:
+        _, spread, gap = self._measure(X, np.zeros((self.factor.size, 1)), run)
+        return spread + gap / self._unit
+
+    def _without(self, rows: Index, run: Run) -> tuple[Array, Array]:
+        """These active rows' residuals under a fit to the others, and that fit's covariance."""
+        weights = np.zeros(len(self._data.y))
+        weights[self._rows] = self._weights
+        weights[self._rows[rows]] = 0
+        if not (self._alpha and weights.any()):
+            raise solvers.singular(
+                f"row {self._rows[rows[0]]} alone determines a slope, so leaving it out is singular"
+            )
+        features, factor, mean, mean_variance = self._factorize(
+            replace(self._data, weights=weights), run
+        )
+        block = features(self._encoded(rows), run)
+        fitted = matmul(block, factor.solve(features.right, run), run)
+        covariance = matmul(block, factor.solve(block.T, run), run) + mean_variance
+        return self._data.y[self._rows[rows]] - mean - fitted, covariance
+
+    def _hold_out(self, run: Run) -> HeldOut:
+        """With the leverage h = w · spread, the residual and the spread grow by 1 / (1 - h).
+
+        Rows whose leverage is nearly 1 are instead a Gaussian process of their own, given the rest.
+        """
+        slack = 1 - self._weights * self._spread
+        residuals, spread = self._residuals / slack[:, None], self._spread / slack
+        if len(rows := np.flatnonzero(slack < LOW_SLACK)):
+            errors, covariance = self._without(rows, run)
+            noise = 1 / self._weights[rows]
+            A = covariance + np.diag(noise)
+            scale = np.outer(A.diagonal(), A.diagonal()) ** -0.5
+            P = np.linalg.inv(A * scale) * scale
+            residuals[rows] = P @ errors / P.diagonal()[:, None]
+            spread[rows] = np.maximum(1 / P.diagonal() - noise, 0)
+        return HeldOut(residuals, spread + self._gap / self._unit)
+
+    def _equations(self, rows: Index, run: Run) -> tuple[Array, Array]:
+        """P = I - Φ H⁻¹ Φᵀ W."""
+        block = self._features(self._encoded(rows), run)
+        covariance = matmul(block, self.factor.solve(block.T, run), run) + self._mean_variance
+        return np.eye(len(rows)) - covariance * self._weights[rows], self._residuals[rows]
+
+    def _solve_fold(self, P: Array, c: Array, rows: Index, run: Run) -> Array:
+        roots = np.sqrt(self._weights[rows])
+        if np.linalg.eigvalsh(P * roots[:, None] / roots)[0] < LOW_SLACK:
+            return self._without(rows, run)[0]
+        return super()._solve_fold(P, c, rows, run)

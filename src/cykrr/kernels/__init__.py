@@ -1,0 +1,23 @@
+"""Kernels: frozen objects that know their formula, scale, gradient, saved form and limits.
+
+`kernel(X)` is the Gram matrix and `kernel(X, Z)` the cross matrix. A scale left at None becomes
+1 / n_features at `fit`.
+"""
+
+from cykrr.kernels.base import Kernel
+from cykrr.kernels.distance import RBF, Laplacian, Matern
+from cykrr.kernels.dot import Cosine, Linear, Polynomial, Sigmoid
+from cykrr.kernels.histogram import AdditiveChi2, Chi2
+
+__all__ = [
+    "RBF",
+    "AdditiveChi2",
+    "Chi2",
+    "Cosine",
+    "Kernel",
+    "Laplacian",
+    "Linear",
+    "Matern",
+    "Polynomial",
+    "Sigmoid",
+]

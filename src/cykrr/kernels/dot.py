@@ -1,0 +1,116 @@
+"""Kernels of the dot product x·z."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cykrr._data.scaling import inverse_norms, scale_rows
+from cykrr._data.validation import dense
+from cykrr._runtime.simd import core
+from cykrr._types import Array, Rows
+from cykrr.kernels.base import Kernel, ScalarKernel
+
+Term, Profile = core.Term, core.Profile
+
+
+@dataclass(frozen=True)
+class Linear(Kernel):
+    """x·z, which gives ridge regression.
+
+    Examples
+    --------
+    >>> from cykrr import Linear
+    >>> Linear()([[1, 2]], [[3, 4]])
+    array([[11.]])
+    """
+
+    name = "linear"
+    _is_linear = True
+
+    def _formula(self) -> core.Formula:
+        return core.Formula(Term.PRODUCT, Profile.POWER, 1, None)
+
+
+@dataclass(frozen=True)
+class Cosine(Linear):
+    """x·z / (|x| |z|): the linear kernel on rows of unit length. A row of zeros gives 0.
+
+    Examples
+    --------
+    >>> from cykrr import Cosine
+    >>> Cosine()([[2, 0]], [[3, 4]]).round(3)
+    array([[0.6]])
+    """
+
+    name = "cosine"
+
+    def _encoded(self, X: Rows) -> Rows:
+        return scale_rows(X, inverse_norms(X))
+
+    def _through_encoding(self, X: Rows, gradient: Array) -> None:
+        units = dense(self._encoded(X))
+        gradient -= units[..., None] * np.einsum("id,idt->it", units, gradient)[:, None]
+        gradient *= inverse_norms(X)[:, None, None]
+
+
+@dataclass(frozen=True)
+class Polynomial(ScalarKernel):
+    """(gamma x·z + coef0)^degree.
+
+    Parameters
+    ----------
+    degree : float, default=3
+        A fraction makes the kernel indefinite.
+    gamma : float, optional
+        By default, 1 / n_features.
+    coef0 : float, default=1
+        A negative value makes the kernel indefinite.
+
+    Examples
+    --------
+    >>> from cykrr import Polynomial
+    >>> Polynomial(degree=2, gamma=1)([[1, 2]], [[3, 4]])
+    array([[144.]])
+    """
+
+    name = "polynomial"
+    degree: float = 3
+    gamma: float | None = None
+    coef0: float = 1
+
+    @property
+    def definite(self) -> bool:
+        """False if the kernel's Gram matrices can have negative eigenvalues."""
+        return self.coef0 >= 0 and self.degree % 1 == 0
+
+    def _formula(self) -> core.Formula:
+        assert self.gamma is not None
+        return core.Formula(Term.PRODUCT, Profile.POWER, self.gamma, None, self.coef0, self.degree)
+
+
+@dataclass(frozen=True)
+class Sigmoid(ScalarKernel):
+    """tanh(gamma x·z + coef0), which is indefinite.
+
+    Parameters
+    ----------
+    gamma : float, optional
+        By default, 1 / n_features.
+    coef0 : float, default=1
+
+    Examples
+    --------
+    >>> from cykrr import Sigmoid
+    >>> Sigmoid(coef0=0)([[1.0]], [[0.5]]).round(3)
+    array([[0.462]])
+    """
+
+    name = "sigmoid"
+    gamma: float | None = None
+    coef0: float = 1
+
+    definite = False
+
+    def _formula(self) -> core.Formula:
+        assert self.gamma is not None
+        return core.Formula(Term.PRODUCT, Profile.TANH, self.gamma, None, self.coef0)
