@@ -123,6 +123,7 @@ cdef void fill_directly(
     finish_sums(formula, <real*>tile.data, tile.rows * tile.row_step, formula.slope)
 
 
+@cython.final
 cdef class DirectTiles(Tiles):
     """Tiles of K(X, Z)."""
 
@@ -131,7 +132,7 @@ cdef class DirectTiles(Tiles):
     cdef Matrix X
     cdef Strips Z
 
-    def __cinit__(self, Formula formula, X, Strips Z, *_):
+    def __cinit__(self, Formula formula, X, Strips Z):
         self.formula = formula
         self.values = X
         self.X = matrix_of(X, Z.single)
@@ -155,31 +156,45 @@ cdef class DirectTiles(Tiles):
             fill_directly(self.formula, rows_of(self.X, row, tile.rows), strips, tile)
 
 
-@cython.final
-cdef class GradientTiles(DirectTiles):
-    """Tiles of the matrix whose row i · d + j is the derivative of K(X[i], Z) by feature j."""
+cdef inline void write_slopes(
+    Term term, double x, const double* z, const double* slopes, double* out, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t lane
+    for lane in range(count):
+        out[lane] = slopes[lane] * term_slope(term, x, z[lane])
 
-    def __cinit__(self, *_):
-        self.rows = self.X.rows * self.X.cols
-        self.height = max(32, min(self.X.cols, 1024))
-        self.area = self.height * STRIP
+
+@cython.final
+cdef class GradientTiles(Tiles):
+    """Tiles whose row j · m + i is slopes[i], times the derivatives of the terms by X[i, j].
+
+    The m queries vary fastest, so they share each feature of Z while it is in cache.
+    """
+
+    cdef Term term
+    cdef const double[:, ::1] X
+    cdef const double[:, :] slopes  # with contiguous rows
+    cdef Strips Z
+
+    def __cinit__(self, Term term, X, Strips Z, slopes):
+        self.term = term
+        self.X = X
+        self.Z = Z
+        self.slopes = slopes
+        self.rows, self.cols = X.size, Z.rows
+        self.height, self.area = 16, 2 * SMALL_TILE
 
     cdef void fill(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
-        cdef Py_ssize_t strip, i, query, j, lane
-        cdef double slope[STRIP]
-        cdef Matrix sums = row_major(slope, 1, STRIP)
-        cdef double x, weight
-        cdef const double* z
-        cdef double* out
-        cdef Term term = self.formula.term
-        for strip in range(ceil_div(tile.cols, STRIP)):
-            z = self.Z.memory.part(col // STRIP + strip)
-            for i in range(tile.rows):
-                query, j = (row + i) // self.X.cols, (row + i) % self.X.cols
-                if i == 0 or j == 0:
-                    strip_sums(self.formula, rows_of(self.X, query, 1), z, sums)
-                    self.formula.finish(slope, STRIP, True)
-                x, weight = entry(self.X, query, j)[0], self.formula.weight_of(j)
-                out = entry(tile, i, strip * STRIP)
-                for lane in range(STRIP):
-                    out[lane] = weight * slope[lane] * term_slope(term, x, z[j * STRIP + lane])
+        cdef Py_ssize_t i, query, feature, strip, start
+        for i in range(tile.rows):
+            feature, query = (row + i) // self.X.shape[0], (row + i) % self.X.shape[0]
+            for strip in range(ceil_div(tile.cols, STRIP)):
+                start = strip * STRIP
+                write_slopes(
+                    self.term,
+                    self.X[query, feature],
+                    self.Z.memory.part(col // STRIP + strip) + feature * STRIP,
+                    &self.slopes[query, col + start],
+                    entry(tile, i, start),
+                    min(STRIP, tile.cols - start),
+                )

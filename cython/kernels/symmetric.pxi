@@ -131,17 +131,18 @@ cdef void multiply_run(
 
 
 def add_symmetric_product(
-    Tiles tiles, Py_ssize_t first, V, Py_ssize_t signed_cols, double[::1, :] out, int threads
+    Tiles tiles, Py_ssize_t first, V, Py_ssize_t signed_cols, double[::1, :] out, int threads,
+    int summing,
 ):
     """Add a panel's share of K V to `out`, leaving out the diagonal.
 
     V is column-major, in the precision of the tiles. In float64, its columns from `signed_cols` on
     are multiplied by |K| instead. Summing a panel at a time keeps the rounding error small enough
-    to verify a solution.
+    to verify a solution. At most `summing` threads keep partial sums, each of V's size.
     """
     cdef Matrix v = below(matrix_of(V, tiles.single), first)
     cdef Matrix result = below(as_matrix[double](out), first)
-    cdef int part, parts = min(threads, max(1, MOST_SUMS // v.cols))
+    cdef int part, parts = min(summing, max(1, MOST_SUMS // v.cols))
     cdef bint by_targets = v.cols >= MANY_TARGETS * parts and not tiles.single
     cdef Grid grid = make_grid(tiles, first, v.cols, 1 if by_targets else parts)
     parts = min(threads, v.cols // MANY_TARGETS) if by_targets else min(parts, grid.count)

@@ -5,7 +5,7 @@ them are written once, on tiles.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 import numpy as np
@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from cykrr._data.scaling import squared_norms
 from cykrr._data.validation import as_floats, as_table, dense
-from cykrr._operators.embedding import Embedding, embed
+from cykrr._operators.embedding import MAX_FEATURES, Embedding, embed
+from cykrr._operators.gradient import term_gradient
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import LEVEL, core
 from cykrr._types import Array, Index, Precision, Reals, Rows, Sparse
@@ -25,8 +26,12 @@ DENSE_ENOUGH = 0.15  # share of non-zeros from which dense tiles beat sparse one
 
 PROFILE_FLOPS = 50  # one kernel value, apart from its terms
 STORED_FLOPS = 55  # one kernel value, read from main memory
+SCRATCH_SHARE = 0.25  # of the memory limit, for all threads' partial sums
+EMBEDDING_COPIES = 3  # of the rows, on their way to float32 and in it
+CACHED_SLOPES = 100_000  # of one batch of gradients, to stay in L2
+GEMM_ROWS = 256  # queries that repay a GEMM's packing of wide rows
 FAR_ROW_COST = 1.5  # of a row that is made alone, over one made with others
-SYMMETRY_TOLERANCE = 1e-6  # relative; a kernel computed in float32 is that far off
+SYMMETRY_TOLERANCE = 3e-4  # relative: half of float32's digits, as the norm expansion can lose
 
 
 def finite(values: Array) -> Array:
@@ -37,6 +42,18 @@ def finite(values: Array) -> Array:
             "fractional degree met a negative base. Rescale X, or pass standardize=True."
         )
     return values
+
+
+def stored_bytes(rows: Rows) -> int:
+    return 8 * rows.size if isinstance(rows, np.ndarray) else 16 * rows.nnz
+
+
+def threads_within(run: Run, flops: float, size: float) -> int:
+    """The threads for a job in which each needs `size` bytes of its own."""
+    threads = run.threads(flops)
+    while threads > 1 and not run.fits(threads * size / SCRATCH_SHARE):
+        threads //= 2
+    return threads
 
 
 def check_symmetric(K: Array, name: str, run: Run) -> None:
@@ -57,7 +74,7 @@ class Basis(ABC):
     flops: float  # the cost of one kernel value
     dtype: Precision = np.float64  # of the tiles
     signed = True  # whether kernel values can be negative
-    temporary_bytes = 0  # what `tiles` allocates for each kernel value
+    temporary_bytes: float = 0  # what `tiles` allocates for each kernel value
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
@@ -87,22 +104,36 @@ class Basis(ABC):
         """The same functions, with tiles in float32."""
         return RoundedBasis(self)
 
+    def gradient(self, X: Rows, V: Array, run: Run, factor: Array | None = None) -> Array:
+        """The (rows, features, targets) gradient of (factor * K(X, Z)) V, for a fixed `factor`."""
+        raise TypeError("this kernel's derivative is unknown")
+
+    def share_of_copies(self, rows: Rows) -> float:
+        """The `temporary_bytes` of copying each query, if it is like these rows."""
+        return stored_bytes(rows) / self.size**2
+
+    def batches(self, count: int, run: Run) -> Iterable[slice]:
+        """Slices of `count` queries whose tiles fit in memory."""
+        size = self.size * self.temporary_bytes
+        return run.batches(count, self.size * self.flops, size, "kernel")
+
     def block(self, X: Rows, run: Run) -> Array:
         """K(X, Z)."""
         K = np.empty((X.shape[0], self.size))
-        for part in run.batches(len(K), self.size * self.flops, 0, "kernel"):
-            self.write(X[part], K[part], run)
+        self.write(X, K, run)
         return K
 
     def write(self, X: Rows, out: Reals, run: Run) -> None:
         """out = K(X, Z)."""
-        core.write_block(self.tiles(X), out, run.threads(out.size * self.flops))
+        threads = run.threads(out.size * self.flops)
+        for part in self.batches(len(out), run):
+            core.write_block(self.tiles(X[part]), out[part], threads)
 
     def square(self, run: Run) -> Array:
         """K(Z, Z), exactly symmetric."""
         K = np.empty((self.size, self.size))
         diagonal, threads = self.diagonal(self.rows), run.threads(K.size * self.flops)
-        for part in run.batches(self.size, self.size * self.flops, 0, "kernel"):
+        for part in self.batches(self.size, run):
             core.write_panel(self.panel(part), K.T[part.start :, part], diagonal, None, threads)
         core.reflect(K.T, False, threads)
         return K
@@ -146,6 +177,7 @@ class SinglePrecisionBasis(RoundedBasis):
         self._embedding = embedding
         self._strips = core.Strips(embedding.right(dense(exact.rows)))
         self._own = embedding.left(dense(exact.rows))
+        self.temporary_bytes += EMBEDDING_COPIES * self.share_of_copies(exact.rows)
         self.flops = embedding.flops + FAR_ROW_COST * exact.flops * float(self._own[1].mean())
 
     def _tiles(self, exact: core.Tiles, X: Reals, far: NDArray[np.bool_]) -> core.Tiles:
@@ -169,6 +201,13 @@ class CompiledBasis(Basis):
         self.flops = PROFILE_FLOPS + terms * (10 if formula.term == core.Term.CHI_SQUARED else 2.2)
         self.signed = formula.profile in (core.Profile.POWER, core.Profile.TANH)
 
+    @abstractmethod
+    def _tiles(self, formula: core.Formula, X: Rows) -> core.Tiles:
+        """`tiles`, for the formula or for its derivative."""
+
+    def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
+        return self._tiles(self.formula, X)
+
     def diagonal(self, X: Rows) -> Array:
         is_product = self.formula.term == core.Term.PRODUCT
         values = squared_norms(X) if is_product else np.zeros(X.shape[0])
@@ -182,14 +221,25 @@ class CompiledBasis(Basis):
         embedding = embed(self.formula, self.rows)
         return RoundedBasis(self) if embedding is None else SinglePrecisionBasis(self, embedding)
 
-    def add_gradient(self, X: Rows, V: Array, out: Array, run: Run) -> None:
-        """Add to row i d + j of `out` the derivative of K(X[i], Z) V by feature j."""
-        queries = dense(X)
-        step = run.batch_size(0, 16 * X.shape[1])
-        for first in range(0, self.size, step):
+    def gradient(self, X: Rows, V: Array, run: Run, factor: Array | None = None) -> Array:
+        out = np.empty((*X.shape, V.shape[1]))
+        derivative = self.formula.derivative()
+        step = run.batch_size(self.size * self.flops, self.size * (16 + self.temporary_bytes))
+        step = min(step, max(CACHED_SLOPES // self.size, min(X.shape[1], GEMM_ROWS)))
+        for first in range(0, len(out), step):
             part = slice(first, first + step)
-            tiles = core.GradientTiles(self.formula, queries, core.Strips(dense(self.rows[part])))
-            core.add_product(tiles, V[part], out, run.threads(8 * len(out) * V.size))
+            slopes = np.empty((len(out[part]), self.size))
+            threads = run.threads(slopes.size * self.flops)
+            core.write_block(self._tiles(derivative, X[part]), slopes, threads)
+            if factor is not None:
+                slopes *= factor[part]
+            out[part] = term_gradient(self.formula, dense(X[part]), self.rows, slopes, V, run)
+        if self.formula.weights is not None:
+            out *= self.formula.weights[:, None]
+        return out
+
+    def add_gradient(self, X: Rows, V: Array, out: Array, run: Run) -> None:
+        out += self.gradient(X, V, run).reshape(out.shape)
 
 
 class DirectBasis(CompiledBasis):
@@ -197,8 +247,8 @@ class DirectBasis(CompiledBasis):
         super().__init__(formula, rows, rows.shape[1])
         self._strips = core.Strips(rows)
 
-    def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
-        return core.DirectTiles(self.formula, dense(X), self._strips)
+    def _tiles(self, formula: core.Formula, X: Rows) -> core.Tiles:
+        return core.DirectTiles(formula, dense(X), self._strips)
 
 
 class GemmBasis(CompiledBasis):
@@ -213,15 +263,17 @@ class GemmBasis(CompiledBasis):
                 self._centre = centre
         self._parts = self._moved(rows)
         self._packed = core.GemmRows(*self._parts)
+        if self._parts[1] is not rows:
+            self.temporary_bytes = self.share_of_copies(rows)
 
     def _moved(self, X: Array) -> tuple[Array, Array, Array]:
         moved = X if self._centre is None else X - self._centre
         if self.formula.weights is not None:
-            moved = moved * np.sqrt(self.formula.weights)
+            moved = np.multiply(moved, np.sqrt(self.formula.weights), None if moved is X else moved)
         return X, moved, squared_norms(moved)
 
-    def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
-        return core.GemmTiles(self.formula, core.GemmRows(*self._moved(dense(X))), self._packed)
+    def _tiles(self, formula: core.Formula, X: Rows) -> core.Tiles:
+        return core.GemmTiles(formula, core.GemmRows(*self._moved(dense(X))), self._packed)
 
     def panel(self, part: slice) -> core.Tiles:
         rows = core.GemmRows(*(each[part] for each in self._parts))
@@ -245,20 +297,33 @@ class SparseBasis(CompiledBasis):
 
         return core.SparseRows(self.formula, compressed(csr_array(X)))
 
-    def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
-        return core.SparseTiles(self.formula, self._pack(X), self._packed, self._columns)
+    def _tiles(self, formula: core.Formula, X: Rows) -> core.Tiles:
+        return core.SparseTiles(formula, self._pack(X), self._packed, self._columns)
+
+
+def _is_dense_enough(rows: Sparse) -> bool:
+    return bool(rows.nnz >= DENSE_ENOUGH * rows.shape[0] * rows.shape[1])
 
 
 def compiled_basis(formula: core.Formula, rows: Rows) -> CompiledBasis:
     """The fastest way to make this formula's tiles for these rows."""
     if not isinstance(rows, np.ndarray):
-        if rows.nnz < DENSE_ENOUGH * rows.shape[0] * rows.shape[1]:
+        if not _is_dense_enough(rows):
             return SparseBasis(formula, rows)
         rows = rows.toarray()
     has_gemm_form = formula.term in (core.Term.SQUARED_DIFFERENCE, core.Term.PRODUCT)
     if rows.shape[1] >= GEMM_FEATURES and has_gemm_form:
         return GemmBasis(formula, rows)
     return DirectBasis(formula, rows)
+
+
+def compiled_bytes(rows: Rows) -> float:
+    """At most the memory that `compiled_basis` and its `rounded` form take, beside the rows."""
+    count, features = rows.shape
+    if not (isinstance(rows, np.ndarray) or _is_dense_enough(rows)):
+        return float(2 * stored_bytes(rows) + 24 * features)
+    copies = 1 + (not isinstance(rows, np.ndarray)) + EMBEDDING_COPIES * (features <= MAX_FEATURES)
+    return float(8 * count * features * copies)
 
 
 class _SomeRows:
@@ -280,6 +345,8 @@ class PrecomputedBasis(Basis):
         super().__init__(K if isinstance(active, slice) else cast(Rows, _SomeRows(K, active)))
         self._K, self._active = K, active
         self._diagonal = np.array(K.diagonal()[active])
+        if not (isinstance(active, slice) and isinstance(K, np.ndarray)):
+            self.temporary_bytes = 8 + 8 * K.shape[1] / self.size
 
     def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
         if isinstance(self._active, slice):

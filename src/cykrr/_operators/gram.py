@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cykrr._operators.basis import STORED_FLOPS, Basis, finite
+from cykrr._operators.basis import STORED_FLOPS, Basis, finite, threads_within
 from cykrr._operators.triangle import empty_triangle, panel_columns, triangle_entries
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
@@ -44,39 +44,52 @@ class Gram:
         """Compute the triangle once, and read it from memory from now on."""
         if self._stored:
             return
-        stored: list[core.Tiles] = []
-        threads = run.threads(self.size**2 * self.flops)
         panels = empty_triangle(self.size, self.basis.dtype)
-        for panel, (part, tiles) in zip(panels, self.panels(run, "kernel"), strict=True):
-            core.write_panel(tiles, panel, self.diagonal, None, threads)
-            stored.append(core.StoredTiles(panel.T, part.start))
-        self._stored = stored
+        self.write(panels, self.diagonal, None, run)
+        pairs = zip(panels, self.columns, strict=True)
+        self._stored = [core.StoredTiles(panel.T, part.start) for panel, part in pairs]
 
     def release(self) -> None:
         """Give back the memory of `store`."""
         self._stored = []
 
-    def panels(self, run: Run, label: str) -> Iterator[tuple[slice, core.Tiles]]:
-        """Each panel's columns, and a source of its tiles."""
+    def _pieces(self, run: Run, label: str) -> Iterator[tuple[int, slice, core.Tiles]]:
+        """Each panel's index, columns and tiles; a few columns at a time if memory demands."""
+        step = self.size
+        if self.basis.temporary_bytes:
+            step = run.batch_size(0, self.size * self.basis.temporary_bytes)
         for index in run.track(range(len(self.columns)), label):
-            part = self.columns[index]
+            whole = self.columns[index]
             if self._stored:
-                yield part, self._stored[index]
-            else:
-                yield part, self.basis.panel(part)
+                yield index, whole, self._stored[index]
+                continue
+            for first in range(whole.start, whole.stop, step):
+                part = slice(first, min(first + step, whole.stop))
+                yield index, part, self.basis.panel(part)
+
+    def write(
+        self, panels: Sequence[Reals], diagonal: Array, scale: Array | None, run: Run
+    ) -> None:
+        """Fill the panels with the lower triangle of S K S, where K is given this diagonal."""
+        threads = run.threads(self.size**2 * self.flops / 2)
+        for index, part, tiles in self._pieces(run, "kernel"):
+            done = part.start - self.columns[index].start
+            piece = panels[index][done:, done : done + tiles.rows]
+            core.write_panel(tiles, piece, diagonal, scale, threads)
 
     def off_diagonal_product(self, V: Reals, signed_cols: int, run: Run) -> Array:
         """K V without the diagonal's share. Columns from `signed_cols` on get |K| for K."""
         out = np.zeros(V.shape, order="F")
         signed_cols = signed_cols if self.basis.signed else V.shape[1]
-        threads = run.threads(self.size**2 * (self.flops / 2 + 2 * V.shape[1]))
+        flops = self.size**2 * (self.flops / 2 + 2 * V.shape[1])
+        threads, summing = run.threads(flops), threads_within(run, flops, V.nbytes)
         step = run.batch_size(4 * self.size * self.columns[0].stop)
-        for part, tiles in self.panels(run, "product"):
+        for _, part, tiles in self._pieces(run, "product"):
             for first in range(0, V.shape[1], step):
                 some = slice(first, first + step)
                 signed = min(max(signed_cols - first, 0), step)
                 core.add_symmetric_product(
-                    tiles, part.start, V[:, some], signed, out[:, some], threads
+                    tiles, part.start, V[:, some], signed, out[:, some], threads, summing
                 )
         return out
 
@@ -101,10 +114,7 @@ class System:
 
     def write(self, panels: Sequence[Reals], run: Run, *, scaled: bool = False) -> None:
         """Fill the panels with the lower triangle of A, or of S A S."""
-        threads = run.threads(self.size**2 * self.gram.flops / 2)
-        scale = self.scale if scaled else None
-        for panel, (_, tiles) in zip(panels, self.gram.panels(run, "kernel"), strict=True):
-            core.write_panel(tiles, panel, self.diagonal, scale, threads)
+        self.gram.write(panels, self.diagonal, self.scale if scaled else None, run)
 
     def product(self, V: Array, run: Run) -> Array:
         """A V, for a Fortran-ordered V. The diagonal is added last, where it loses nothing."""
