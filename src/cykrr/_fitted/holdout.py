@@ -1,0 +1,146 @@
+"""Rows with their held-out predictions: those of a search, or those that a model makes itself."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from cykrr import _solvers as solvers
+from cykrr._data.copies import copy_numbers
+from cykrr._data.problem import Problem
+from cykrr._data.validation import Data
+from cykrr._fitted.prediction import predict
+from cykrr._methods.posterior import Posterior
+from cykrr._methods.primal import FeatureMap, Primal, as_gram
+from cykrr._methods.state import Settings, State, alpha_groups
+from cykrr._operators.gram import System
+from cykrr._runtime.run import Run
+from cykrr._types import Array, Index, Rows
+
+EXACT_ROWS = 4000  # up to here, every row is held out in turn, from one factorisation
+HELD_SHARE = 1 / 8  # of more rows, for a second fit
+HELD_ROWS = 2000  # put a 90% interval's coverage within 0.7%, as a standard error
+BUNDLE_ROWS = 256  # of small folds, which share a solve
+SLIGHT_LEVERAGE = 0.01  # a bound as low as this serves in place of the leverages
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """Fold i held out rows[starts[i]:starts[i + 1]], and trained on trains[i] or on the rest."""
+
+    data: Data  # the rows that were fitted, unless `is_validation`
+    rows: Index
+    starts: Index
+    predictions: Array  # (len(rows), targets)
+    trains: list[Index] | None = None
+    groups: Index | None = None  # a number for each row of `data`, shared by dependent rows
+    is_validation: bool = False
+
+    def absent(self, fold: int) -> Index:
+        """The rows of `data` that this fold's fit went without."""
+        if self.trains is None:
+            return self.rows[self.starts[fold] : self.starts[fold + 1]]
+        return np.flatnonzero(np.bincount(self.trains[fold], minlength=len(self.data.y)) == 0)
+
+
+def predictions(state: State, X: Rows, run: Run) -> Array:
+    """(rows, targets)."""
+    return np.reshape(predict(state, X, run), (X.shape[0], -1))
+
+
+def known_rows(state: State) -> Data:
+    """The training rows, or a sample of them whose weights make up for the others."""
+    if state.sample is None:
+        return state.require_training()
+    sample = state.sample
+    return replace(sample, weights=sample.active_weights * state.n_rows / len(sample.y))
+
+
+def normal_equations(
+    state: State, data: Data, alpha: float, run: Run
+) -> tuple[FeatureMap, solvers.Factor]:
+    """The features φ of a primal model, and the factor of Φᵀ W Φ + alpha I on these rows."""
+    assert isinstance(state.method, Primal)
+    centres = state.require_expansion().rows
+    features = state.method.feature_map(state.space, data, state.fit_intercept, centres, run)
+    gram = as_gram(features.products)
+    return features, solvers.factorize(System(gram, np.full(gram.size, alpha)), run)
+
+
+def own_holdout(state: State, run: Run) -> Holdout:
+    """For a model that no search has scored. Copies of a row are held out together."""
+    if state.sample is not None:
+        return _from_sample(state, run)
+    data = state.require_training()
+    groups = copy_numbers(data)
+    active = np.arange(len(data.y))[data.active]
+    numbers = active if groups is None else groups[active]
+    if numbers.min() == numbers.max():
+        raise ValueError("held-out errors need at least 2 distinct rows of positive weight")
+    order = np.argsort(numbers, kind="stable")
+    starts = np.append(np.unique(numbers[order], return_index=True)[1], len(order))
+    if len(active) <= EXACT_ROWS and run.fits(8 * state.method.rank(data) ** 2):
+        held = data.y[active[order]]
+        for alpha, targets in alpha_groups(state.alphas):
+            posterior = state.posterior(alpha, targets, run)
+            held[:, targets] -= _fold_residuals(posterior, order, starts, run)
+        return Holdout(data, active[order], starts, held, groups=groups)
+
+    chosen = np.zeros(len(starts) - 1, bool)
+    share = min(HELD_SHARE, HELD_ROWS / len(active))
+    chosen[run.rng().permutation(len(chosen))[: max(1, round(share * len(chosen)))]] = True
+    rows = active[order[np.repeat(chosen, np.diff(starts))]]
+    held = predictions(_without(state, rows, run), data.X[rows], run)
+    return Holdout(data, rows, np.array([0, len(rows)]), held, groups=groups)
+
+
+def _fold_residuals(posterior: Posterior, rows: Index, starts: Index, run: Run) -> Array:
+    """Exact residuals of folds of the active rows."""
+    sizes = np.diff(starts)
+    residuals = posterior.held_out(run).residuals[rows]
+    shared = np.flatnonzero(np.repeat(sizes > 1, sizes))
+    bounds = np.append(0, sizes[sizes > 1].cumsum())
+    firsts = np.unique(bounds[:-1] // BUNDLE_ROWS, return_index=True)[1]
+    for first, last in pairwise([*firsts, len(bounds) - 1]):
+        some = shared[bounds[first] : bounds[last]]
+        own_bounds = bounds[first : last + 1] - bounds[first]
+        residuals[some] = posterior.fold_residuals(rows[some], own_bounds, run)
+    return residuals
+
+
+def _without(state: State, rows: Index, run: Run) -> State:
+    """The same model, fitted to the other rows."""
+    data = state.require_training()
+    weights = np.ones(len(data.y)) if data.weights is None else data.weights.copy()
+    weights[rows] = 0
+    problem = Problem(replace(data, weights=weights), state.layout)
+    centres = state.method.n_centers and min(state.method.n_centers, problem.data.n_active - 1)
+    method = replace(state.method, n_centers=centres) if centres else state.method  # type: ignore[type-var]
+    settings = Settings(state.fit_intercept, False, "auto", centres)
+    return method.fit(state.space, problem, state.alphas, settings, run)
+
+
+def _from_sample(state: State, run: Run) -> Holdout:
+    """Leave-one-out for a sample of the rows: each residual over 1 - h, for the leverage h."""
+    data = known_rows(state)
+    assert state.sample is not None
+    residuals = data.y - predictions(state, data.X, run)
+    bound = state.method.rank(data) / state.n_rows  # on the mean of h
+    for alpha, targets in alpha_groups(state.alphas):
+        leverage = np.full(len(data.y), bound)
+        if bound > SLIGHT_LEVERAGE:
+            leverage = _sampled_leverage(state, data, alpha, run)
+            leverage *= bound / max(leverage.mean(), bound)
+        residuals[:, targets] /= 1 - leverage[:, None]
+    rows = np.arange(len(data.y))
+    return Holdout(state.sample, rows, np.arange(len(rows) + 1), data.y - residuals)
+
+
+def _sampled_leverage(state: State, data: Data, alpha: float, run: Run) -> Array:
+    """Each row's leverage if the rest of the sample stood for all other rows. It errs high."""
+    features, factor = normal_equations(state, data, alpha, run)
+    parts = run.batches(len(data.y), *features.row_cost(), "leverage")
+    blocks = (features(state.space.encode(data.X[part]), run) for part in parts)
+    own = data.active_weights * np.concatenate([factor.quadratic(each.T, run) for each in blocks])
+    odds = own / np.maximum(1 - own, np.finfo(float).eps) * len(data.y) / state.n_rows
+    return np.asarray(odds / (1 + odds))

@@ -1,0 +1,44 @@
+"""Intervals for new observations."""
+
+import math
+from numbers import Real
+
+import numpy as np
+
+from cykrr._fitted.calibration import calibration_of, thinness_of
+from cykrr._fitted.prediction import for_each_batch
+from cykrr._methods.state import State
+from cykrr._runtime.run import Run
+from cykrr._types import Array, Input, Output, Rows
+
+
+def _check_count(state: State, count: int, coverage: float) -> None:
+    """A conformal quantile is finite only if enough rows were held out."""
+    needed = math.ceil(round(coverage / (1 - coverage), 6))
+    if count < needed:
+        kind = "training" if count == state.n_rows else "held-out"
+        raise ValueError(
+            f"coverage={coverage} needs at least {needed} {kind} rows, but the model has {count}. "
+            "Add rows, or ask for less coverage."
+        )
+
+
+def predict_interval(state: State, X: Input, coverage: float, run: Run) -> tuple[Output, Output]:
+    state.space.kernel._require("predict_interval")
+    if not (isinstance(coverage, float | Real) and 0 < coverage < 1):
+        raise ValueError(f"coverage must be between 0 and 1, such as 0.9, not {coverage!r}")
+    state.layout.queries(X)  # refuses a wrong X before any calibrating
+    calibration = calibration_of(state, run)
+    _check_count(state, len(calibration.scores), coverage)
+    quantile = calibration.quantile(coverage)
+    thinness = thinness_of(state, calibration, run)
+
+    def bounds(rows: Rows) -> Array:
+        centre = state.predict(rows, run)
+        variance = thinness(state.space.encode(rows), run)
+        half = quantile * calibration.scales(rows, centre, variance)
+        return np.stack([centre - half, centre + half], axis=-1)
+
+    flops, size = state.function.row_cost()
+    both = for_each_batch(state, X, bounds, flops, size + 64 * len(quantile), run)
+    return both.take(0, axis=-1), both.take(1, axis=-1)

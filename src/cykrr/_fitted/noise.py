@@ -1,0 +1,119 @@
+"""How the variance of the residuals changes from row to row.
+
+Its logarithm is a sum of curves, each in one signal, such as the prediction or a feature. That is
+a gamma regression of the squared residuals with a log link, fitted by Fisher scoring: the
+dispersion model of Smyth, "Generalized linear models with varying dispersion" (1989). Curves join
+one at a time, while they raise the marginal likelihood enough.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+
+from cykrr._types import Array
+
+KNOTS = 16  # quantiles of a signal, between which its rank is interpolated
+MOST_CURVES = 5
+LEAST_ROWS = 30
+SCORING_STEPS = 8
+LEAST_DISPERSION = 0.1  # Gaussian residuals have 2; residuals of one size would have 0
+MOST_LEVERAGE = 0.5
+
+# These gave the best interval score, and the best worst fifth, on 32 real tables.
+DEGREE = 6  # of a curve, as a polynomial in the rank
+SPREADS = np.array([0.2, 0.4, 0.8, 1.6, 3.2])  # prior deviations of a curve's linear coefficient
+LARGEST_RATIO = 10  # of a squared residual to its variance; an outlier counts as no more
+
+
+class Curve(NamedTuple):
+    """A term of the log variance. Beyond its outer knots, it is flat."""
+
+    signal: int
+    knots: Array  # (KNOTS,)
+    coefficients: Array  # (DEGREE + 1,)
+
+    def __call__(self, values: Array) -> Array:
+        return np.asarray(np.einsum("ik,k->i", _polynomials(values, self.knots), self.coefficients))
+
+
+def _polynomials(values: Array, knots: Array) -> Array:
+    """Legendre polynomials of the values' ranks, the higher ones damped. Ties share a rank."""
+    distinct, first, counts = np.unique(knots, return_index=True, return_counts=True)
+    ranks = np.interp(values, distinct, (2 * first + counts - 1) / (KNOTS - 1) - 1)
+    return legvander(ranks, DEGREE) / np.maximum(np.arange(DEGREE + 1), 1)
+
+
+class Signal:
+    """A quantity that noise may vary with, at the held-out rows.
+
+    Its curve must raise the log marginal likelihood by more than `threshold`.
+    """
+
+    def __init__(self, values: Array, threshold: float) -> None:
+        self.threshold = threshold
+        self.knots = np.quantile(values, (np.arange(KNOTS) + 0.5) / KNOTS)
+        polynomials = _polynomials(values, self.knots)[:, 1:]
+        self.mean = polynomials.mean(axis=0)
+        self.design = polynomials - self.mean
+
+    @cached_property
+    def _spectrum(self) -> tuple[Array, Array]:
+        return np.linalg.eigh(self.design.T @ self.design)
+
+    def evidence(self, misfit: Array, dispersion: float) -> Array:
+        """What a curve would gain beyond the threshold, under each of `SPREADS`."""
+        eigenvalues, vectors = self._spectrum
+        scores = misfit @ self.design @ vectors / dispersion
+        shrinkage = 1 + np.outer(SPREADS**2, eigenvalues / dispersion)
+        gains = np.outer(SPREADS**2, scores**2) / shrinkage - np.log(shrinkage)
+        return np.asarray(gains.sum(axis=1) / 2 - self.threshold)
+
+
+def _misfit(squares: Array, fitted: Array) -> Array:
+    """The working residuals of the gamma regression."""
+    return np.asarray(np.minimum(squares / np.exp(fitted), LARGEST_RATIO) - 1)
+
+
+def fit_curves(
+    residuals: Array, signals: dict[int, Signal], dependence: float
+) -> tuple[list[Curve], Array]:
+    """Curves for these residuals, and their sum at each row as if it had been left out.
+
+    `dependence` is the number of rows that are worth one independent row.
+    """
+    count = len(residuals)
+    if count < LEAST_ROWS * dependence or not residuals.any():
+        return [], np.zeros(count)
+    squares = (residuals / np.abs(residuals).max()) ** 2
+    squares /= squares.mean()
+    spreads: dict[int, float] = {}  # of the chosen signals
+    coefficients = np.zeros(1)
+    fitted = left_out = np.zeros(count)
+    while len(spreads) < min(MOST_CURVES, len(signals)):
+        misfit = _misfit(squares, fitted)
+        dispersion = dependence * max(float(misfit.var()), LEAST_DISPERSION)
+        others = [each for each in signals if each not in spreads]
+        evidence = np.array([signals[each].evidence(misfit, dispersion) for each in others])
+        if evidence.max() <= 0:
+            break
+        best, spread = np.unravel_index(evidence.argmax(), evidence.shape)
+        spreads[others[best]] = SPREADS[spread]
+
+        design = np.column_stack([np.ones(count), *(signals[each].design for each in spreads)])
+        penalty = np.append(0, np.repeat(dispersion / np.square(list(spreads.values())), DEGREE))
+        inverse = np.linalg.inv(design.T @ design + np.diag(penalty))
+        coefficients = np.append(coefficients, np.zeros(DEGREE))
+        for _ in range(SCORING_STEPS):
+            coefficients += inverse @ (_misfit(squares, fitted) @ design - penalty * coefficients)
+            fitted = design @ coefficients
+        leverage = dependence * (design @ inverse * design).sum(axis=1)
+        leverage = np.minimum(leverage, MOST_LEVERAGE)
+        left_out = fitted - coefficients[0] - _misfit(squares, fitted) * leverage / (1 - leverage)
+
+    curves = [
+        Curve(each, signals[each].knots, np.append(-signals[each].mean @ own, own))
+        for each, own in zip(spreads, coefficients[1:].reshape(-1, DEGREE), strict=True)
+    ]
+    return curves, left_out

@@ -1,0 +1,124 @@
+"""How thin the training rows lie around a row: the variance of the function there, up to a factor.
+
+A kernel model measures it against its own rows or centres. A linear model's file holds neither,
+so it uses the leverage, from a summary of the rows.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from cykrr._data.copies import fingerprints
+from cykrr._data.scaling import column_means, root_of_dots, squared_norms
+from cykrr._data.validation import dense
+from cykrr._fitted.holdout import Holdout, known_rows
+from cykrr._fitted.local_variance import LocalVariance, positions_by_value
+from cykrr._methods.design import Design
+from cykrr._methods.state import State
+from cykrr._operators.matmul import matmul
+from cykrr._runtime.run import Run
+from cykrr._types import Array, Index, Rows
+
+WHITENED_FEATURES = 256  # the summary and each row's cost grow with the square of this
+LEAST_EIGENVALUE = 1e-12  # of products with a unit diagonal; less is rounding error
+LEAST_SLACK = 1e-9  # 1 - leverage, likewise
+
+
+class Leverage(NamedTuple):
+    """|(x - mean) whitening|². Where the features are many, `whitening` is one number."""
+
+    mean: Array
+    whitening: Array
+
+    @classmethod
+    def of(cls, state: State, run: Run) -> Self:
+        if state.slopes is None:
+            return cls(np.zeros(0), np.zeros((0, 0)))
+        data = known_rows(state)
+        if data.X.shape[1] <= min(WHITENED_FEATURES, data.n_active - 1):
+            design = Design(state.space, data, state.fit_intercept)
+            products = design.products(run) + np.median(state.alphas) * np.eye(len(design.mean))
+            scale = np.where(products.diagonal() > 0, products.diagonal(), 1)[:, None] ** -0.5
+            eigenvalues, vectors = np.linalg.eigh(products * scale * scale.T)
+            whitening = scale * vectors / np.sqrt(np.maximum(eigenvalues, LEAST_EIGENVALUE))
+            return cls(design.mean, whitening)
+        X = state.space.encode(data.X[data.active][:WHITENED_FEATURES])
+        mean = column_means(X, None) * (state.fit_intercept and isinstance(X, np.ndarray))
+        lengths = np.sqrt(squared_norms(dense(X) - mean if mean.any() else X))[:, None]
+        typical = root_of_dots(lengths, lengths)[0] * np.sqrt(data.active_weights.mean())
+        return cls(mean, np.array(np.sqrt(len(lengths)) / (typical or 1)))
+
+    def __call__(self, X: Rows, run: Run) -> Array:
+        moved = dense(X) - self.mean if self.mean.any() else X
+        if not self.whitening.ndim:
+            return squared_norms(moved * float(self.whitening))
+        return squared_norms(matmul(moved, self.whitening, run))
+
+
+class Thinness:
+    """Variances at encoded rows, as (rows, targets), beside the `noise` of a typical row."""
+
+    def __init__(self, state: State, leverage: Leverage, weight: float, run: Run) -> None:
+        """`weight` is that of a typical row."""
+        self._leverage = leverage
+        self._locals: list[tuple[Index, LocalVariance]] = []
+        self.noise = np.full(len(state.alphas), 1 / weight)
+        if state.slopes is not None:
+            return
+        rows, _, used = state.require_expansion()
+        basis = state.space.basis(rows, used)
+        # Alphas of the same decade give nearly the same shape, so they share one.
+        decades = np.floor(np.log10(np.maximum(state.alphas, np.finfo(float).tiny)))
+        for _, targets in positions_by_value(decades.astype(np.intp)):
+            alpha = float(np.median(state.alphas[targets]))
+            if state.method.by_features:  # each centre stands for its share of the rows
+                ridge = np.full(basis.size, alpha / weight * basis.size / state.n_rows)
+            else:
+                ridge = state.require_training().ridge(alpha)
+            local = LocalVariance(basis, ridge, state.fit_intercept, run)
+            self._locals.append((targets, local))
+            self.noise[targets] = np.maximum(state.alphas[targets] / weight, local.least_noise)
+
+    def __call__(self, X: Rows, run: Run) -> Array:
+        variance = np.empty((X.shape[0], len(self.noise)))
+        if not self._locals:
+            variance[:] = self._leverage(X, run)[:, None]
+        for targets, local in self._locals:
+            variance[:, targets] = local(X, run)[:, None]
+        return variance
+
+    def held_out(self, state: State, holdout: Holdout, chosen: Index, run: Run) -> Array:
+        """At `holdout.rows[chosen]`, each as it was in its own fold's fit."""
+        data, rows = holdout.data, holdout.rows[chosen]
+        X = state.space.encode(data.X[rows])
+        if holdout.is_validation:
+            return self(X, run)
+        if not self._locals:
+            variance = self(X, run)
+            if self._leverage.whitening.ndim:
+                weights = 1 if data.weights is None else data.weights[rows, None]
+                variance /= np.maximum(1 - weights * variance, LEAST_SLACK)
+            return variance
+
+        places = _places_in_basis(state, holdout)
+        folds = np.searchsorted(holdout.starts, chosen, "right") - 1
+        absent = {fold: places[holdout.absent(fold)] for fold in set(folds.tolist())}
+        absent = {fold: np.unique(each[each >= 0]) for fold, each in absent.items()}
+        variance = np.empty((len(rows), len(self.noise)))
+        for targets, local in self._locals:
+            variance[:, targets] = local.held_out(X, folds, absent, run)[:, None]
+        return variance
+
+
+def _places_in_basis(state: State, holdout: Holdout) -> Index:
+    """For each row of the holdout's data, its position among the basis's rows, or -1."""
+    rows, _, used = state.require_expansion()
+    if not state.method.by_features:
+        places = np.full(rows.shape[0], -1)
+        places[used] = np.arange(state.n_rows)
+        return places
+    centres = fingerprints(rows[used])
+    keys = fingerprints(holdout.data.X)
+    order = np.argsort(centres)
+    nearest = order[np.minimum(np.searchsorted(centres[order], keys), len(order) - 1)]
+    return np.where(centres[nearest] == keys, nearest, -1)
