@@ -17,6 +17,7 @@ Precision: TypeAlias = type[np.float32] | type[np.float64]
 Sparse: TypeAlias = "csr_array[np.float64]"
 Rows: TypeAlias = "Array | Sparse"  # validated: finite, and C-ordered or canonical CSR
 
+Seed: TypeAlias = "int | np.random.RandomState | np.random.Generator | None"
 FilePath: TypeAlias = str | os.PathLike[str]
 
 # What callers pass and get back: arrays, lists, data frames, sparse matrices, scalars.

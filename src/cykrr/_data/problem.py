@@ -2,9 +2,11 @@
 
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from cykrr._data import validation
 from cykrr._data.source import LocalSource, Source
-from cykrr._data.summary import Summary
+from cykrr._data.summary import Summary, stack_rows
 from cykrr._data.validation import Data, Labels, as_floats, as_table, is_dask
 from cykrr._runtime.run import Run
 from cykrr._types import Input
@@ -37,6 +39,24 @@ def read_problem(X: Input, y: Input, sample_weight: Input, *, copy: bool = True)
     weights = validation.as_weights(sample_weight, rows.shape[0])
     layout = Layout(rows.shape[1], targets.ndim == 1, validation.column_labels(X))
     return Problem(Data(rows, validation.as_columns(targets), weights), layout)
+
+
+def with_more_rows(data: Data, layout: Layout, X: Input, y: Input, sample_weight: Input) -> Data:
+    table, single = layout.queries(X)
+    if single:
+        y = np.reshape(y, (1, -1))
+    weights = None if sample_weight is None else as_table(sample_weight, "sample_weight")
+    more, _ = read_problem(table, y, None)
+    if more.y.shape[1] != data.y.shape[1]:
+        raise ValueError(f"y has {more.y.shape[1]} targets, but the model has {data.y.shape[1]}")
+    if weights is not None or data.weights is not None:
+        later = validation.weight_per_row(np.ones(()) if weights is None else weights, len(more.y))
+        earlier = np.ones(len(data.y)) if data.weights is None else data.weights
+        validation.check_weight_signs(later := as_floats(later, "sample_weight"))
+        weights = np.append(earlier, later)
+    return Data(
+        stack_rows([data.X, more.X]), np.asfortranarray(np.vstack([data.y, more.y])), weights
+    )
 
 
 def _numbers(values: Input, name: str) -> Any:

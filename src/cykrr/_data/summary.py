@@ -1,5 +1,6 @@
 """The first two passes: check, count and measure the rows; then fetch a random few."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -8,7 +9,7 @@ import numpy as np
 
 from cykrr._data.scaling import Scaling, column_moments
 from cykrr._data.source import Block, Chunk, Source
-from cykrr._data.validation import NO_WEIGHT, Data
+from cykrr._data.validation import NO_WEIGHT, Data, dense
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows
 
@@ -101,12 +102,13 @@ def draw_rows(
     positions = np.sort(rng.choice(summary.size, min(count, summary.size), replace=False))
     offsets = dict(zip(summary.counts, np.cumsum([0, *summary.counts.values()]), strict=False))
     X, y, weights = zip(*source.sum(partial(_fetch, positions, offsets), run), strict=True)
-    return Data(_stack(X), np.asfortranarray(np.vstack(y)), np.concatenate(weights))
+    return Data(stack_rows(X), np.asfortranarray(np.vstack(y)), np.concatenate(weights))
 
 
-def _stack(blocks: tuple[Any, ...]) -> Rows:
+def stack_rows(blocks: Sequence[Any]) -> Rows:
+    """Dense if the first block is, and sparse if not."""
     if isinstance(blocks[0], np.ndarray):
-        return np.vstack(blocks)
-    from scipy.sparse import vstack
+        return np.vstack([dense(block) for block in blocks])
+    from scipy.sparse import csr_array, vstack
 
-    return vstack(blocks, "csr")
+    return vstack([csr_array(block) for block in blocks], "csr")

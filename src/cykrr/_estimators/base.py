@@ -1,93 +1,213 @@
 """What a fitted model can do. `KRRModel` and `KRRModelCV` differ only in how they are fitted."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, Self, overload
 
-import numpy as np
+from numpy.typing import ArrayLike
 
 from cykrr import metrics
 from cykrr._data.validation import is_dask
-from cykrr._estimators.params import Params
-from cykrr._fitted import prediction, storage, uncertainty
+from cykrr._estimators.attributes import Attributes
+from cykrr._fitted import prediction, selection, storage, uncertainty
+from cykrr._methods import choose
 from cykrr._methods.state import Settings, State
 from cykrr._runtime.run import Run
-from cykrr._solvers import FitReport
-from cykrr._types import FilePath, Input, Output, Rows
-from cykrr.errors import NotFittedError
+from cykrr._types import Array, FilePath, Index, Seed, TableLike
 
 logger = logging.getLogger("cykrr")
 logger.addHandler(logging.NullHandler())
 
+_GENERATORS = ("RandomState", "Generator")  # by name, because numpy.random is slow to import
 
-class Regressor(Params):
-    fit_intercept: bool
-    standardize: bool
+
+class Regressor(Attributes, ABC):
+    fit_intercept: Any
+    standardize: Any
     solver: str
     n_centers: int | None
     max_memory: float | str | None
     n_threads: int | None
-    random_state: int | None
+    random_state: Seed
     progress: bool | str
 
-    _fitted: State | None = None
-
     def _run(self) -> Run:
-        return Run(self.n_threads, self.max_memory, self.progress, self.random_state)
+        seed: Any = self.random_state
+        if type(seed).__name__ in _GENERATORS:  # as scikit-learn's ensembles pass
+            seed = int.from_bytes(seed.bytes(4))
+        return Run(self.n_threads, self.max_memory, self.progress, seed)
 
     def _fit(self, fit: Callable[[Settings, Run], State]) -> None:
         """Run a fit and log it. The state is replaced only if it succeeds."""
-        options = Settings(self.fit_intercept, self.standardize, self.solver, self.n_centers)
+        settings = Settings(self.fit_intercept, self.standardize, self.solver, self.n_centers)
         try:
             with self._run() as run:
-                self._fitted = state = fit(options, run)
+                self._fitted = state = fit(settings, run)
         except Exception as error:
             logger.error("fit failed: %s", error)
             raise
-        rows = state.n_rows
-        logger.info("fitted %d rows × %d features: %s", rows, self.n_features_in_, self.fit_report_)
+        n_features = state.layout.n_features
+        logger.info("fitted %d rows × %d features: %s", state.n_rows, n_features, state.report)
 
-    @property
-    def _state(self) -> State:
+    @abstractmethod
+    def fit(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> Self: ...
+
+    def partial_fit(
+        self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add rows to the model, with its kernel, alpha and scaling held fixed.
+
+        The result is that of a fresh fit to all the rows. The first call is `fit`. An exact model
+        then keeps its Cholesky factor, and extends it: k more rows cost n²k flops.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (k, d)
+        y : array-like of shape (k,) or (k, t)
+        sample_weight : array-like of shape (k,), optional
+
+        Returns
+        -------
+        self
+        """
         if self._fitted is None:
-            raise NotFittedError(
-                f"this {type(self).__name__} is not fitted yet: call fit(X, y) first"
-            )
-        return self._fitted
+            return self.fit(X, y, sample_weight)
+        state = self._fitted
+        self._fit(lambda settings, run: choose.extend(state, X, y, sample_weight, settings, run))
+        return self
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return self._fitted is not None
+    @overload
+    def predict(
+        self, X: TableLike, return_std: Literal[False] = False, return_cov: Literal[False] = False
+    ) -> Array: ...
+    @overload
+    def predict(
+        self, X: TableLike, return_std: bool = False, return_cov: bool = False
+    ) -> tuple[Array, Array]: ...
+    def predict(
+        self, X: TableLike, return_std: bool = False, return_cov: bool = False
+    ) -> Array | tuple[Array, Array]:
+        """Predict y.
 
-    def predict(self, X: Input) -> Output:
-        """Predictions, shaped like y. A 1-D X is one row; a Dask X gives a lazy array."""
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (m, d)
+            A 1-D X is one row, and its results have no m axis. A Dask X gives a lazy array.
+        return_std, return_cov : bool, default=False
+            Whether to return the function's standard deviation, or its covariance, as well. As in
+            scikit-learn's Gaussian process, neither includes the noise.
+
+        Returns
+        -------
+        predictions : ndarray of shape (m,) or (m, t)
+        std : ndarray of shape (m,) or (m, t), only with `return_std`
+        cov : ndarray of shape (m, m) or (m, m, t), only with `return_cov`
+        """
         with self._run() as run:
-            return prediction.predict(self._state, X, run)
+            state = self._state
+            if not (return_std or return_cov):
+                predictions: Array = prediction.predict(state, X, run)
+                return predictions
+            if return_std and return_cov:
+                raise ValueError("ask for return_std or return_cov, not both")
+            spread = (
+                uncertainty.predict_std(state, X, False, run)
+                if return_std
+                else uncertainty.predict_covariance(state, X, run)
+            )
+            return prediction.predict(state, X, run), spread
 
-    def predict_std(self, X: Input, noise: bool = True) -> Output:
-        """The Gaussian-process standard deviation of a new observation, in the units of y.
+    def predict_std(self, X: TableLike, noise: bool = True) -> Array:
+        """Give the Gaussian-process standard deviation, in the units of y.
 
-        With `noise=False`, that of the function itself.
+        It trusts the Gaussian-process model. For error bars, prefer `predict_interval`.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (m, d)
+        noise : bool, default=True
+            True for a new observation, and False for the function itself.
+
+        Returns
+        -------
+        ndarray of shape (m,) or (m, t)
         """
         with self._run() as run:
             return uncertainty.predict_std(self._state, X, noise, run)
 
-    def predict_interval(self, X: Input, coverage: float = 0.9) -> tuple[Output, Output]:
-        """(low, high) for a new observation, calibrated on leave-one-out residuals."""
+    def predict_interval(self, X: TableLike, coverage: float = 0.9) -> tuple[Array, Array]:
+        """Give bounds on a new observation, calibrated on held-out residuals.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (m, d)
+        coverage : float, default=0.9
+            The share of new observations that should fall between the bounds.
+
+        Returns
+        -------
+        low, high : ndarray of shape (m,) or (m, t)
+        """
         with self._run() as run:
             return uncertainty.predict_interval(self._state, X, coverage, run)
 
-    def predict_gradient(self, X: Input) -> Output:
-        """Derivatives of the prediction in the caller's units: (m, d), or (m, t, d)."""
-        with self._run() as run:
-            return prediction.predict_gradient(self._state, X, run)
+    def predict_gradient(self, X: TableLike) -> Array:
+        """Differentiate the prediction by each feature, in the caller's units.
 
-    def loo_predict(self) -> Output:
-        """Each training row's prediction from all the others."""
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (m, d)
+
+        Returns
+        -------
+        ndarray of shape (m, d) or (m, t, d)
+            At a kink of the kernel, 0 is taken.
+        """
+        with self._run() as run:
+            gradient: Array = prediction.predict_gradient(self._state, X, run)
+            return gradient
+
+    def loo_predict(self) -> Array:
+        """Predict each training row from all the others, with scaling and centres held fixed.
+
+        Returns
+        -------
+        ndarray of shape (n,) or (n, t)
+        """
         with self._run() as run:
             return uncertainty.loo_predict(self._state, run)
 
-    def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
-        """R², averaged over the targets."""
+    def most_uncertain(self, X: TableLike, count: int) -> Index:
+        """Choose the rows to measure next.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (m, d)
+            The rows to choose from.
+        count : int
+
+        Returns
+        -------
+        ndarray of shape (count,)
+            Positions in X. Each has the largest variance, given measurements at those before it.
+        """
+        with self._run() as run:
+            return selection.most_uncertain(self._state, X, count, run)
+
+    def score(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> float:
+        """Give R², averaged over the targets.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (m, d)
+        y : array-like of shape (m,) or (m, t)
+        sample_weight : array-like of shape (m,), optional
+
+        Returns
+        -------
+        float
+        """
         if not any(map(is_dask, (X, y, sample_weight))):
             return metrics.r2(y, self.predict(X), sample_weight)
         from cykrr._fitted.lazy import gather_predictions
@@ -95,7 +215,15 @@ class Regressor(Params):
         return metrics.r2(*gather_predictions(self.predict, self._state, X, y, sample_weight))
 
     def save(self, path: FilePath, keep_rows: bool = False) -> None:
-        """Write the model to a file that `cykrr.load` opens. An old file survives a failure."""
+        """Write the model to a file that `cykrr.load` opens. An old file survives a failure.
+
+        Parameters
+        ----------
+        path : str or path-like
+        keep_rows : bool, default=False
+            Whether to save the training rows that predictions do not need: those of a linear or
+            Nyström model, and those of weight 0. `loo_predict` and `predict_std` need them.
+        """
         storage.save(self._saved(), path, keep_rows)
 
     def _saved(self) -> storage.Saved:
@@ -104,45 +232,3 @@ class Regressor(Params):
     def _model_params(self) -> dict[str, Any]:
         """The parameters of the `KRRModel` that gives this fit."""
         return self.get_params()
-
-    def _like_y(self, values: Output) -> Output:
-        """A copy of (..., t) values, without the last axis if y was 1-D."""
-        return values.take(0, axis=-1) if self._state.layout.y_is_1d else values.copy()
-
-    @property
-    def dual_coef_(self) -> Output:
-        return self._like_y(self._state.require_expansion().dual)
-
-    @property
-    def intercept_(self) -> Output:
-        return self._like_y(self._state.intercept)
-
-    @property
-    def X_fit_(self) -> Rows:
-        """The training rows, or Nyström's centres, in the caller's units."""
-        X = self._state.require_expansion().rows
-        if not isinstance(X, np.ndarray):
-            return X.copy()
-        view = X.view()
-        view.flags.writeable = False
-        return view
-
-    @property
-    def kernel_(self) -> Any:
-        """The kernel, with its scale resolved."""
-        return self._state.space.kernel._as_given()
-
-    @property
-    def n_features_in_(self) -> int:
-        return self._state.layout.n_features
-
-    @property
-    def feature_names_in_(self) -> Output:
-        labels = self._state.layout.labels
-        if labels is None or not all(isinstance(label, str) for label in labels):
-            raise AttributeError("feature_names_in_ exists after a fit on named columns")
-        return np.array(labels, dtype=object)
-
-    @property
-    def fit_report_(self) -> FitReport:
-        return self._state.report

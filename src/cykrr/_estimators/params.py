@@ -3,6 +3,7 @@
 import inspect
 from typing import Any, Self
 
+from cykrr._estimators.routing import Routing
 from cykrr.kernels import Kernel
 
 
@@ -16,16 +17,37 @@ def _with_parameter(kernel: object, name: str, value: object) -> Kernel:
     return kernel._with(**{name: value})
 
 
-class Params:
+class Params(Routing):
     """The constructor's arguments are kept as given, and checked by `fit`."""
 
     kernel: Any
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Give the constructor's arguments.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Unused: it is there for scikit-learn.
+
+        Returns
+        -------
+        dict
+        """
         return {name: getattr(self, name) for name in _defaults(type(self))}
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters by name. `kernel__degree` and the like reach into a kernel object."""
+        """Set the constructor's arguments.
+
+        Parameters
+        ----------
+        **params
+            By name. `kernel__degree` and the like reach into a kernel object.
+
+        Returns
+        -------
+        self
+        """
         known = _defaults(type(self))
         if unknown := [n for n in params if n not in known and not n.startswith("kernel__")]:
             raise ValueError(f"{type(self).__name__} has no {unknown}. It has {list(known)}.")

@@ -36,6 +36,8 @@ class Saved(NamedTuple):
 def _to_json(value: object) -> object:
     if callable(value):
         return as_kernel(value)._saved()
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return None  # which likewise draws anew each time
     if hasattr(value, "tolist"):
         return value.tolist()
     raise ValueError(f"a model file cannot hold the parameter {value!r}. Use pickle instead.")

@@ -6,9 +6,11 @@ from numbers import Real
 
 import numpy as np
 
+from cykrr._data.validation import as_matrix
 from cykrr._fitted.prediction import for_each_batch, predict
 from cykrr._methods.posterior import HeldOut, Posterior
 from cykrr._methods.state import State, alpha_groups
+from cykrr._operators.basis import finite
 from cykrr._runtime.run import Run
 from cykrr._solvers.lu import LU
 from cykrr._types import Array, Index, Input, Output, Rows
@@ -20,7 +22,7 @@ def _held_out(state: State, found: Posterior, run: Run) -> HeldOut:
     return found.held_out(run)
 
 
-def loo_predict(state: State, run: Run) -> Output:
+def loo_predict(state: State, run: Run) -> Array:
     data = state.require_training()
     out, rows = np.array(data.y, order="C"), np.arange(len(data.y))[data.active, None]
     for alpha, targets in alpha_groups(state.alphas):
@@ -44,7 +46,7 @@ def definite_posterior(state: State, alpha: float, targets: Index | slice, run: 
 
 def _widths(
     state: State, X: Input, noise: bool, multiplier: Callable[[Posterior], Array], run: Run
-) -> Output:
+) -> Array:
     """multiplier · sqrt(variance + noise), for each row and target."""
     table, single = state.layout.queries(X)  # refuses a wrong X before any factorising
     out = np.empty((table.shape[0], len(state.alphas)))
@@ -64,9 +66,27 @@ def _widths(
     return out[0 if single else slice(None), 0 if state.layout.y_is_1d else slice(None)]
 
 
-def predict_std(state: State, X: Input, noise: bool, run: Run) -> Output:
+def predict_std(state: State, X: Input, noise: bool, run: Run) -> Array:
     state.space.kernel._require("predict_std")
     return _widths(state, X, bool(noise), lambda found: found.amplitude, run)
+
+
+def predict_covariance(state: State, X: Input, run: Run) -> Array:
+    """Of the function: (rows, rows) or (rows, rows, targets)."""
+    state.space.kernel._require("predict_std")
+    table, _ = state.layout.queries(X)
+    count, n_targets = table.shape[0], len(state.alphas)
+    size = 8 * count * (4 * count + 2 * state.method.rank(state.require_training()))
+    run.require(size, f"The covariance of {count:,} rows", "pass fewer rows")
+    out = np.empty((count, count, n_targets))
+    rows = state.space.encode(as_matrix(table, "X"))
+    for alpha, targets in alpha_groups(state.alphas):
+        found = definite_posterior(state, alpha, targets, run)
+        covariance = finite(found.covariance_with(rows, run)(rows))
+        covariance = (covariance + covariance.T) / 2
+        np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
+        out[:, :, targets] = covariance[:, :, None] * found.amplitude**2
+    return out[:, :, 0] if state.layout.y_is_1d else out
 
 
 def predict_interval(state: State, X: Input, coverage: float, run: Run) -> tuple[Output, Output]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cykrr._data.problem import Layout, Problem, Stream, read_problem, read_source
+from cykrr._data.problem import Layout, Problem, Stream, read_problem, read_source, with_more_rows
 from cykrr._data.scaling import Scaling
 from cykrr._data.summary import Summary, draw_rows
 from cykrr._data.validation import Data, as_alphas, column_labels
@@ -55,6 +55,21 @@ def fit_problem(
     data = problem.data
     method = choose_method(space.kernel, data.n_active, data.X.shape[1], settings.n_centers)
     return method.fit(space, problem, as_alphas(alpha, data.y.shape[1]), settings, run)
+
+
+def extend(
+    state: State, X: Input, y: Input, sample_weight: Input, settings: Settings, run: Run
+) -> State:
+    """The fit to the rows of `state` and then these, in the same space."""
+    kernel = state.space.kernel
+    kernel._require("partial_fit")
+    settings = settings._replace(fit_intercept=state.fit_intercept, standardize=False)
+    settings.check()
+    data = with_more_rows(state.require_training(), state.layout, X, y, sample_weight)
+    method = choose_method(kernel, data.n_active, state.layout.n_features, settings.n_centers)
+    larger = method.extend(state, Problem(data, state.layout), settings, run)
+    object.__setattr__(larger, "calibration", state.calibration)  # `replace` would lose the factor
+    return larger
 
 
 def fit(

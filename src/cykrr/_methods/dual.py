@@ -9,6 +9,7 @@ from cykrr import _solvers as solvers
 from cykrr._data.problem import Problem
 from cykrr._data.scaling import root_of_dots
 from cykrr._data.validation import Data
+from cykrr._methods.functions import KernelSum
 from cykrr._methods.intercept import Intercept
 from cykrr._methods.posterior import HeldOut, Posterior
 from cykrr._methods.state import Expansion, FeatureSpace, Method, Settings, State, alpha_groups
@@ -17,11 +18,12 @@ from cykrr._operators.gram import Gram, System
 from cykrr._operators.matmul import matmul
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
-from cykrr._solvers import FitReport
-from cykrr._solvers.base import Targets
+from cykrr._solvers import FitReport, costs
+from cykrr._solvers.base import Solution, Targets
 from cykrr._types import Array, Index, Rows
 from cykrr.errors import LinAlgError
 
+Solve = Callable[[System, Targets, float], Solution]  # the last argument is alpha
 Lift = Callable[[Rows], Rows]  # from encoded rows to those that a basis takes
 
 
@@ -32,12 +34,16 @@ def active_targets(data: Data) -> Targets:
     return Targets(values, spread)
 
 
+def by_solver(solver: str, run: Run) -> Solve:
+    return lambda system, targets, _: solvers.solve(system, targets, solver, run)
+
+
 def solve_each_alpha(
     gram: Gram,
     ridge: Callable[[float], Array],
     targets: Targets,
     alphas: Array,
-    solver: str,
+    solve: Solve,
     run: Run,
     *,
     fit_intercept: bool = False,
@@ -45,29 +51,30 @@ def solve_each_alpha(
     """Coefficients and intercepts for all targets, with one solve for each distinct alpha."""
     groups = list(alpha_groups(alphas))
     if len(groups) == 1:
-        system = System(gram, ridge(groups[0][0]))
+        alpha = groups[0][0]
+        system = System(gram, ridge(alpha))
         if fit_intercept:
-            return _with_intercept(system, targets, solver, run)
-        solution = solvers.solve(system, targets, solver, run)
+            return _with_intercept(system, targets, alpha, solve)
+        solution = solve(system, targets, alpha)
         return solution.coef, np.zeros(len(alphas)), solution.report
     coef, intercept, reports = np.empty_like(targets.values), np.empty(len(alphas)), []
     for _, columns in run.track(groups, "alphas"):
         some = Targets(np.asfortranarray(targets.values[:, columns]), targets.spread[columns])
         coef[:, columns], intercept[columns], report = solve_each_alpha(
-            gram, ridge, some, alphas[columns], solver, run, fit_intercept=fit_intercept
+            gram, ridge, some, alphas[columns], solve, run, fit_intercept=fit_intercept
         )
         reports.append(report)
     return coef, intercept, FitReport.worst(reports)
 
 
 def _with_intercept(
-    system: System, targets: Targets, solver: str, run: Run
+    system: System, targets: Targets, alpha: float, solve: Solve
 ) -> tuple[Array, Array, FitReport]:
     """Solves for y less its mean, which would cancel, and for a column of ones."""
     mean = np.average(targets.values, axis=0, weights=system.scale**2)
     right = np.ones((system.size, len(mean) + 1), order="F")
     right[:, :-1] = targets.values - mean
-    solution = solvers.solve(system, Targets(right, np.append(targets.spread, 1)), solver, run)
+    solution = solve(system, Targets(right, np.append(targets.spread, 1)), alpha)
     intercept = Intercept.of(solution.coef.T[-1:])
     if not intercept.is_determined():
         raise LinAlgError(
@@ -122,6 +129,17 @@ class Dual(Method):
     def fit(
         self, space: FeatureSpace, problem: Problem, alphas: Array, settings: Settings, run: Run
     ) -> State:
+        return self._fit(space, problem, alphas, settings, by_solver(settings.solver, run), run)
+
+    def _fit(
+        self,
+        space: FeatureSpace,
+        problem: Problem,
+        alphas: Array,
+        settings: Settings,
+        solve: Solve,
+        run: Run,
+    ) -> State:
         data = problem.data
         solvers.check_size(data.n_active, settings.solver, run)
         solved = solve_each_alpha(
@@ -129,17 +147,37 @@ class Dual(Method):
             data.ridge,
             active_targets(data),
             alphas,
-            settings.solver,
+            solve,
             run,
             fit_intercept=settings.fit_intercept,
         )
         return exact_state(self, space, problem, alphas, settings, solved)
 
+    def extend(self, state: State, problem: Problem, settings: Settings, run: Run) -> State:
+        """By extending each alpha's factor, if there is room to keep them all."""
+        size = costs.memory("cholesky", problem.data.n_active, len(state.alphas))
+        if not run.fits(size * len(set(state.alphas.tolist()))):
+            return super().extend(state, problem, settings, run)
+        factors: dict[float, solvers.Factor] = {}
+
+        def solve(system: System, targets: Targets, alpha: float) -> Solution:
+            earlier = state.lasting.get(alpha)
+            extended = earlier and earlier.extended(system, run)
+            factors[alpha] = extended or solvers.factorize(system, run)
+            return solvers.solve_with(factors[alpha], system, targets, run)
+
+        larger = self._fit(state.space, problem, state.alphas, settings, solve, run)
+        larger.lasting.update(state.lasting | factors)
+        return larger
+
     def posterior(self, state: State, alpha: float, targets: Index | slice, run: Run) -> Posterior:
         data = state.require_training()
         basis, lift = self.basis(state.space, data, state.fit_intercept)
         system = System(Gram(basis, state.space.kernel.definite), data.ridge(alpha))
-        return DualPosterior(state, targets, system, lift, solvers.factorize(system, run), run)
+        factor = state.lasting.get(alpha) or solvers.factorize(system, run)
+        if isinstance(targets, slice):  # the only alpha
+            state.lasting[alpha] = factor
+        return DualPosterior(state, targets, system, lift, factor, run)
 
 
 class DualPosterior(Posterior):
@@ -159,6 +197,7 @@ class DualPosterior(Posterior):
         self._basis = system.gram.basis
         self._ridge = system.ridge
         self._lift = lift
+        self._kernel = state.space.kernel
         self._dual = state.require_expansion().dual[:, targets][data.active]
         self._intercept = None
         if state.fit_intercept:
@@ -175,6 +214,23 @@ class DualPosterior(Posterior):
             u, s, _ = self._intercept
             variance += (1 - matmul(K, u.T, run)[:, 0]) ** 2 / s[0]
         return np.maximum(variance - self.factor.quadratic(K.T, run), 0)
+
+    def covariance_with(self, Z: Rows, run: Run) -> Callable[[Rows], Array]:
+        """k(x, z) - k(x)ᵀ A⁻¹ k(z) + (1 - uᵀk(x)) (1 - uᵀk(z)) / s."""
+        Z = self._lift(Z)
+        solved = self.factor.solve(self._basis.block(Z, run).T, run)
+        shift = np.zeros(Z.shape[0])
+        if self._intercept:
+            u, s, _ = self._intercept
+            shift = (solved.sum(axis=0) - 1) / s[0]
+            solved -= u.T * shift
+        prior, explained = self._kernel._basis(Z), KernelSum(self._basis, solved)
+
+        def covariance(X: Rows) -> Array:
+            X = self._lift(X)
+            return prior.block(X, run) - explained(X, run) - shift
+
+        return covariance
 
     def _hold_out(self, run: Run) -> HeldOut:
         """The residual is c_i / P_ii, and its variance 1 / P_ii."""

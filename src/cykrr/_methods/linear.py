@@ -9,9 +9,9 @@ from cykrr._data.problem import Problem
 from cykrr._data.scaling import column_means, squared_norms
 from cykrr._data.validation import Data, dense
 from cykrr._methods.design import Design
-from cykrr._methods.dual import Dual, Lift, active_targets, exact_state, solve_each_alpha
+from cykrr._methods.dual import Dual, Lift, active_targets, by_solver, exact_state, solve_each_alpha
 from cykrr._methods.primal import FeatureMap, Primal, as_gram, solve_ridge
-from cykrr._methods.state import FeatureSpace, Settings, State
+from cykrr._methods.state import FeatureSpace, Method, Settings, State
 from cykrr._operators.basis import Basis
 from cykrr._operators.gram import Gram
 from cykrr._runtime.run import Run
@@ -26,6 +26,8 @@ MAX_REFINEMENTS = 30
 @dataclass(frozen=True)
 class WideLinear(Dual):
     """The dual fit, for at least as many features as rows."""
+
+    extend = Method.extend  # more rows move the means, and with them the whole matrix
 
     def basis(self, space: FeatureSpace, data: Data, fit_intercept: bool) -> tuple[Basis, Lift]:
         design = Design(space, data, fit_intercept)
@@ -47,7 +49,7 @@ class WideLinear(Dual):
             data.ridge,
             active_targets(data),
             alphas,
-            settings.solver,
+            by_solver(settings.solver, run),
             run,
             fit_intercept=settings.fit_intercept or borrowed,
         )

@@ -6,6 +6,7 @@ sections 2.2 and 5.4.2.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,10 @@ class Posterior(ABC):
     @abstractmethod
     def variance(self, X: Rows, run: Run) -> Array:
         """Of the function, at encoded rows."""
+
+    @abstractmethod
+    def covariance_with(self, Z: Rows, run: Run) -> Callable[[Rows], Array]:
+        """From encoded rows X to the function's covariance between them and the encoded rows Z."""
 
     @abstractmethod
     def _hold_out(self, run: Run) -> HeldOut: ...

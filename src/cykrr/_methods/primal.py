@@ -9,7 +9,7 @@ import numpy as np
 from cykrr import _solvers as solvers
 from cykrr._data.scaling import column_means, root_of_dots
 from cykrr._data.validation import Data
-from cykrr._methods.dual import solve_each_alpha
+from cykrr._methods.dual import by_solver, solve_each_alpha
 from cykrr._methods.posterior import HeldOut, Posterior
 from cykrr._methods.state import FeatureSpace, Method, State
 from cykrr._operators.basis import PrecomputedBasis, finite
@@ -42,7 +42,7 @@ def solve_ridge(
     """
     largest = np.abs(finite(right if corrected is None else corrected)).max(axis=0)
     targets = Targets(right, np.where(largest > 0, largest, 1))
-    solved, _, report = solve_each_alpha(gram, ridge, targets, alphas, solver, run)
+    solved, _, report = solve_each_alpha(gram, ridge, targets, alphas, by_solver(solver, run), run)
     return solved, report
 
 
@@ -63,6 +63,10 @@ class FeatureMap(ABC):
     def gap(self, X: Rows, features: Array) -> Array:
         """k(x, x) - |φ(x)|², which the features cannot span."""
         return np.zeros(X.shape[0])
+
+    def gaps_between(self, X: Rows, of_X: Array, Z: Rows, of_Z: Array, run: Run) -> Array:
+        """k(x, z) - φ(x)·φ(z), for two sets of rows and their features."""
+        return np.zeros((X.shape[0], Z.shape[0]))
 
     def row_cost(self) -> tuple[float, float]:
         """Flops and temporary bytes, to make one row's features and solve with them."""
@@ -152,6 +156,17 @@ class PrimalPosterior(Posterior):
     def variance(self, X: Rows, run: Run) -> Array:
         _, spread, gap = self._measure(X, np.zeros((self.factor.size, 1)), run)
         return spread + gap / self._unit
+
+    def covariance_with(self, Z: Rows, run: Run) -> Callable[[Rows], Array]:
+        block = self._features(Z, run)
+        solved = self.factor.solve(block.T, run)
+
+        def covariance(X: Rows) -> Array:
+            rows = self._features(X, run)
+            gaps = self._features.gaps_between(X, rows, Z, block, run)
+            return matmul(rows, solved, run) + self._mean_variance + gaps / self._unit
+
+        return covariance
 
     def _without(self, rows: Index, run: Run) -> tuple[Array, Array]:
         """These active rows' residuals under a fit to the others, and that fit's covariance."""

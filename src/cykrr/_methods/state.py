@@ -98,6 +98,10 @@ class Method(ABC):
         self, state: "State", alpha: float, targets: Index | slice, run: Run
     ) -> Posterior: ...
 
+    def extend(self, state: "State", problem: Problem, settings: Settings, run: Run) -> "State":
+        """The fit to a problem whose first rows are those of `state`."""
+        return self.fit(state.space, problem, state.alphas, settings, run)
+
 
 @dataclass(frozen=True)
 class State:
@@ -164,6 +168,11 @@ class State:
     @cached_property
     def cache(self) -> dict[str, Any]:
         """For what later layers make on first use."""
+        return {}
+
+    @cached_property
+    def lasting(self) -> dict[Any, Any]:
+        """As `cache`, for what a dual fit hands on to the fit that extends it."""
         return {}
 
     def without_spare_rows(self) -> "State":

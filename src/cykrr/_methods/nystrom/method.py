@@ -74,7 +74,14 @@ class NystromMap(FeatureMap):
         return matmul(self._features.columns.of(X, run), self._features.coefficients(theta), run)
 
     def gap(self, X: Rows, features: Array) -> Array:
-        return self._features.gap(X, features + (self._mean + self._features.mean))
+        return self._features.gap(X, self._uncentred(features))
+
+    def gaps_between(self, X: Rows, of_X: Array, Z: Rows, of_Z: Array, run: Run) -> Array:
+        prior = self._features.columns.space.kernel._basis(Z).block(X, run)
+        return prior - matmul(self._uncentred(of_X), self._uncentred(of_Z).T, run)
+
+    def _uncentred(self, features: Array) -> Array:
+        return features + (self._mean + self._features.mean)
 
     def row_cost(self) -> tuple[float, float]:
         flops, size = self._features.row_cost()

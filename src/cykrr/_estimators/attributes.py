@@ -1,0 +1,110 @@
+"""What a fit leaves for the caller to read."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cykrr._estimators.params import Params
+from cykrr._methods.state import State
+from cykrr._solvers import FitReport
+from cykrr._types import Array, Rows
+from cykrr.errors import NotFittedError
+from cykrr.kernels import Kernel, Linear
+
+
+@cache
+def _also(foreign: type) -> type[NotFittedError]:
+    def pickled(error: Exception) -> tuple[type, Any]:
+        return NotFittedError, error.args
+
+    return type("NotFittedError", (NotFittedError, foreign), {"__reduce__": pickled})
+
+
+def not_fitted(estimator: object) -> NotFittedError:
+    """The error, which is scikit-learn's too in any program that could catch that."""
+    theirs = sys.modules.get("sklearn.exceptions")
+    kind = _also(theirs.NotFittedError) if theirs else NotFittedError
+    return kind(f"this {type(estimator).__name__} is not fitted yet: call fit(X, y) first")
+
+
+class Attributes(Params):
+    _fitted: State | None = None
+
+    @property
+    def _state(self) -> State:
+        if self._fitted is None:
+            raise not_fitted(self)
+        return self._fitted
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
+
+    def _like_y(self, values: Array) -> Array:
+        """A copy of (..., t) values, without the last axis if y was 1-D."""
+        return values.take(0, axis=-1) if self._state.layout.y_is_1d else values.copy()
+
+    @property
+    def dual_coef_(self) -> Array:
+        """The coefficient of each row of `X_fit_`, of shape (n,) or (n, t)."""
+        return self._like_y(self._state.require_expansion().dual)
+
+    @property
+    def coef_(self) -> Array:
+        """The linear kernel's slopes, in the caller's units of X: of shape (d,) or (t, d)."""
+        state = self._state
+        if state.slopes is None or state.space.kernel != Linear():
+            raise AttributeError("coef_ exists for the linear kernel. For others, see effects().")
+        deviation = state.space.scaling.deviation[:, None] if state.space.scaling else 1
+        return self._like_y(state.slopes / deviation).T
+
+    @property
+    def intercept_(self) -> Array:
+        """The intercept, or 0 without one: a number, or of shape (t,)."""
+        return self._like_y(self._state.intercept)
+
+    @property
+    def X_fit_(self) -> Rows:
+        """The training rows, or Nyström's centres, in the caller's units and read-only."""
+        X = self._state.require_expansion().rows
+        if not isinstance(X, np.ndarray):
+            return X.copy()
+        view = X.view()
+        view.flags.writeable = False
+        return view
+
+    @property
+    def kernel_(self) -> Kernel | Callable[..., Any] | str:
+        """The kernel, with its scale resolved; or the callable, or "precomputed"."""
+        kernel: Kernel = self._state.space.kernel._as_given()
+        return kernel
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns of the X that was fitted."""
+        return self._state.layout.n_features
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        """The names of those columns, after a fit on a frame. Assigning None forgets them."""
+        labels = self._state.layout.labels
+        if labels is None or not all(isinstance(label, str) for label in labels):
+            raise AttributeError("feature_names_in_ exists after a fit on named columns")
+        return np.array(labels, dtype=object)
+
+    @feature_names_in_.setter
+    def feature_names_in_(self, names: Sequence[str] | None) -> None:
+        layout = self._state.layout
+        if names is not None and len(names) != layout.n_features:
+            raise ValueError(f"there are {len(names)} names for {layout.n_features} features")
+        labels = None if names is None else tuple(map(str, names))
+        self._fitted = replace(self._state, layout=layout._replace(labels=labels))
+
+    @property
+    def fit_report_(self) -> FitReport:
+        """How the fit was solved: `solver`, `iterations`, `rank`, `backward_error`, `abandoned`."""
+        return self._state.report

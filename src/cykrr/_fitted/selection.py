@@ -1,0 +1,112 @@
+"""Which rows to measure next: greedily, each of the largest variance given those before it.
+
+More rows never raise a variance, so an earlier one bounds it, and most rows need no fresh one. This
+is the lazy greedy method of Minoux, "Accelerated greedy algorithms for maximizing submodular set
+functions" (1978). The bounds outlive `partial_fit`, so each round of active learning costs little.
+"""
+
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from cykrr._data.validation import as_rows
+from cykrr._fitted.uncertainty import definite_posterior
+from cykrr._methods.posterior import Posterior
+from cykrr._methods.state import State, alpha_groups
+from cykrr._runtime.run import Run
+from cykrr._types import Array, Index, Input, Rows
+
+FIRST_CANDIDATES = 32  # fewer would save nothing, because a solve with so few is bound by memory
+
+
+class Bounds(NamedTuple):
+    """Upper bounds on the variances of some rows, each known by its key."""
+
+    keys: Array  # sorted
+    values: Array
+
+    def of(self, keys: Array) -> Array:
+        at = np.minimum(self.keys.searchsorted(keys), len(self.keys) - 1)
+        return np.where(self.keys[at] == keys, self.values[at], np.inf)
+
+
+UNKNOWN = Bounds(np.zeros(1), np.full(1, np.inf))
+
+
+def _keys(X: Rows) -> Array:
+    """A random projection, which is equal for two rows only if they are, to rounding."""
+    direction = np.random.default_rng(0).standard_normal(X.shape[1])
+    return np.einsum("ij,j->i", X, direction) if isinstance(X, np.ndarray) else X @ direction
+
+
+class Pool:
+    """Encoded rows, and a bound on the variance of each, which is exact once it is `fresh`."""
+
+    def __init__(self, X: Rows, bounds: Array, posterior: Posterior, run: Run) -> None:
+        self.bounds = bounds
+        self._X = X
+        self._fresh = np.zeros(len(bounds), bool)
+        self._posterior = posterior
+        self._run = run
+
+    def _batches(self, rows: Index) -> list[Index]:
+        size = self._posterior.factor.size
+        return [rows[part] for part in self._run.batches(len(rows), size**2, 16 * size, "variance")]
+
+    def leaders(self, count: int) -> tuple[Index, float]:
+        """The rows of largest variance, and a bound on that of all the others."""
+        while True:
+            order = np.argsort(-self.bounds, kind="stable")
+            if self._fresh[order[:count]].all():
+                return order[:count], self.bounds[order[count:]].max(initial=-np.inf)
+            due = order[: max(2 * count, np.count_nonzero(np.isinf(self.bounds)))]
+            for rows in self._batches(due[~self._fresh[due]]):
+                self.bounds[rows] = self._posterior.variance(self._X[rows], self._run)
+                self._fresh[rows] = True
+
+    def pick(self, count: int, candidates: int) -> Index | None:
+        """By pivoted Cholesky of the leaders' covariance. None if another row might have won."""
+        rows, rival = self.leaders(candidates)
+        self._run.require(8 * count * len(rows), f"Choosing {count:,} rows", "choose fewer")
+        variance = self.bounds[rows]
+        factor = np.empty((count, len(rows)))
+        picked = np.empty(count, np.intp)
+        for step in self._run.track(range(count), "choosing"):
+            best = int(variance.argmax())
+            if variance[best] < rival:
+                return None
+            picked[step] = rows[best]
+            if step + 1 < count:
+                column = self._covariance(rows, picked[step : step + 1])
+                column -= np.einsum("k,ki->i", factor[:step, best], factor[:step])
+                pivot = variance[best] + self._posterior.noise
+                factor[step] = column / np.sqrt(pivot) if pivot > 0 else 0
+                variance -= factor[step] ** 2
+                variance[best] = -np.inf
+        return picked
+
+    def _covariance(self, rows: Index, row: Index) -> Array:
+        covariance = self._posterior.covariance_with(self._X[row], self._run)
+        return np.concatenate([covariance(self._X[some])[:, 0] for some in self._batches(rows)])
+
+
+def most_uncertain(state: State, X: Input, count: int, run: Run) -> Index:
+    state.space.kernel._require("most_uncertain")
+    table, _ = state.layout.queries(X)
+    if not (isinstance(count, Integral) and 0 <= count <= table.shape[0]):
+        raise ValueError(
+            f"count must be a whole number from 0 to the {table.shape[0]:,} rows of X, not {count!r}"
+        )
+    if not count:
+        return np.empty(0, np.intp)
+    rows = state.space.encode(as_rows(table, "X"))
+    keys = _keys(rows)
+    posterior = definite_posterior(state, *next(alpha_groups(state.alphas)), run)
+    pool = Pool(rows, state.lasting.get("variances", UNKNOWN).of(keys), posterior, run)
+    candidates = max(FIRST_CANDIDATES, 4 * count)
+    while (picked := pool.pick(count, candidates)) is None:
+        candidates *= 3
+    order = keys.argsort()
+    state.lasting["variances"] = Bounds(keys[order], pool.bounds[order])
+    return picked
