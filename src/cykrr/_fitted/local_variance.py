@@ -6,6 +6,7 @@ This is block Vecchia prediction (Katzfuss and others, 2020). Few rows are one b
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -18,9 +19,9 @@ from cykrr._solvers.base import Unsolved
 from cykrr._solvers.cholesky import Cholesky
 from cykrr._types import Array, Index, Rows
 
-EXACT_ROWS = 768  # up to here, the exact variance costs under ten predictions
+EXACT_ROWS = 512  # up to here, the exact variance costs under ten predictions
 BLOCK_ROWS = 96
-NEIGHBOURS = 384
+NEIGHBOURS = 256
 SCOUTS = 24  # rows of a block, from which its neighbours are sought
 LEAST_RIDGE = 3e-12  # times k(x, x): 16 n eps for the largest factor, so rounding cannot spoil it
 CACHED_BYTES = 2e6  # of kernel values, which are read again at once
@@ -30,7 +31,8 @@ def positions_by_value(values: Index) -> Iterator[tuple[int, Index]]:
     """Each distinct value, and where it occurs."""
     order = np.argsort(values, kind="stable")
     distinct, firsts = np.unique(values[order], return_index=True)
-    return zip(distinct.tolist(), np.split(order, firsts[1:]), strict=True)
+    spans = pairwise([*firsts.tolist(), len(order)])
+    return zip(distinct.tolist(), (order[start:stop] for start, stop in spans), strict=True)
 
 
 class _Factor:
@@ -47,29 +49,33 @@ class _Factor:
         self._u = self._cholesky.solve(np.ones((len(K), 1)), run) if fit_intercept else None
 
     def explained(self, K: Array, run: Run) -> Array:
-        """kᵀ A⁻¹ k - (1 - uᵀk)² / Σu, for each row k of K."""
-        explained = self._cholesky.quadratic(np.array(K.T, order="F"), run)
+        """kᵀ A⁻¹ k - (1 - uᵀk)² / Σu, for each row k of K, which is overwritten."""
+        unsure = np.zeros(len(K))
         if self._u is not None:
-            explained -= (1 - matmul(K, self._u, run)[:, 0]) ** 2 / self._u.sum()
-        return explained
+            unsure = (1 - np.einsum("ij,j->i", K, self._u[:, 0])) ** 2 / self._u.sum()
+        return self._cholesky.quadratic(K.T, run) - unsure
 
     def lost(self, K: Array, absences: list[tuple[Index, Index]], run: Run) -> Array:
         """How much less is explained, for pairs of (rows of K, our rows g that they must not use).
 
-        With the weights b of a prediction, and P = A⁻¹ - u uᵀ / Σu, it is b_gᵀ P_gg⁻¹ b_g.
+        With the weights b of a prediction, and P = A⁻¹ - u uᵀ / Σu, that is b_gᵀ P_gg⁻¹ b_g.
         """
-        absent = np.unique(np.concatenate([rows for _, rows in absences]))
-        weights = self._cholesky.solve(K.T, run)[absent]
-        precision = self._cholesky.inverse_block(absent, run)
+        union = np.unique(np.concatenate([rows for _, rows in absences]))
+        P = np.zeros((K.shape[1], len(union)), order="F")
+        P[union, np.arange(len(union))] = 1
+        self._cholesky.solve_in_place(P, run)
+        shares = np.zeros(len(union))
         if self._u is not None:
-            share = self._u[absent] / self._u.sum()
-            weights += share * (1 - matmul(K, self._u, run).T)
-            precision -= share * self._u[absent].T
+            shares = self._u[union, 0] / self._u.sum()
+            P -= self._u * shares
+        weights = matmul(K, P, run) + shares
         lost = np.zeros(len(K))
         for queries, rows in absences:
-            own = np.searchsorted(absent, rows)[:, None]
-            b = weights[own, queries]
-            lost[queries] = (b * np.linalg.solve(precision[own, own.T], b)).sum(axis=0)
+            own = union.searchsorted(rows)
+            b = weights[queries, own[:, None]]
+            block = P[rows[:, None], own]
+            solved = b / block if len(rows) == 1 else np.linalg.solve(block, b)
+            lost[queries] = (b * solved).sum(axis=0)
         return lost
 
 
@@ -103,22 +109,21 @@ class LocalVariance:
             scouts = self._basis.rows[rows[:: BLOCK_ROWS // SCOUTS]]
             nearest = Neighbourhoods(self._basis, run).nearest(scouts, self._count)
             rows = np.append(rows, nearest[~np.isin(nearest, rows)])[: self._count]
+        rows = np.sort(rows)
         found = rows, self._factor(rows, run)
         if run.fits(32 * self._count**2 * (len(self._kept) + 1)):  # a quarter of the budget
             self._kept[block] = found
         return found
-
-    def _batches(self, X: Rows, run: Run) -> Iterator[slice]:
-        size = self._basis.size * (8 + self._basis.temporary_bytes)
-        step = min(run.batch_size(0, size), int(CACHED_BYTES / size) + 16)
-        return (slice(start, start + step) for start in range(0, X.shape[0], step))
 
     def _locate(self, X: Rows, run: Run, absent: Sequence[Index] | None = None) -> Index:
         """The block of each row's nearest training row, other than those `absent` for it."""
         blocks = np.zeros(X.shape[0], np.intp)
         if len(self._blocks) > 1:
             search = Neighbourhoods(self._basis, run)
-            for part in self._batches(X, run):
+            size = self._basis.size * (8 + self._basis.temporary_bytes)
+            step = min(run.batch_size(0, size), int(CACHED_BYTES / size) + 16)
+            for start in range(0, X.shape[0], step):
+                part = slice(start, start + step)
                 nearness = search._nearness(X[part])
                 if absent is not None:
                     for row, values in enumerate(nearness, part.start):
@@ -127,9 +132,9 @@ class LocalVariance:
         return blocks
 
     def _cross(self, X: Rows, rows: Index, run: Run) -> Array:
-        """K(X, Z[rows])."""
-        parts = self._batches(X, run)
-        return np.concatenate([self._basis.block(X[part], run).take(rows, 1) for part in parts])
+        """K(X, Z[rows]), for sorted rows."""
+        is_whole = len(rows) == self._basis.size
+        return (self._basis if is_whole else self._basis.restricted(rows)).block(X, run)
 
     def _shares(self, blocks: Index, run: Run) -> Iterator[tuple[Index, Index, _Factor]]:
         """Queries that share a block, with its neighbourhood, in batches that memory holds."""
@@ -151,7 +156,7 @@ class LocalVariance:
         blocks = self._locate(X, run, [absent[fold] for fold in folds])
         for queries, rows, factor in self._shares(blocks, run):
             K = self._cross(X[queries], rows, run)
-            explained = factor.explained(K, run)
+            explained = factor.explained(K.copy(), run)
             place = np.full(self._basis.size, -1)
             place[rows] = np.arange(len(rows))
             absences = []
@@ -168,7 +173,7 @@ class LocalVariance:
     def _afresh(self, X: Rows, absent: Index, run: Run) -> Array:
         """What is explained by a new neighbourhood, where most of a block's own is absent."""
         nearest = Neighbourhoods(self._basis, run).nearest(X, self._count + len(absent))
-        rows = nearest[~np.isin(nearest, absent)][: self._count]
+        rows = np.sort(nearest[~np.isin(nearest, absent)][: self._count])
         if not len(rows):
             return np.zeros(X.shape[0])
         return self._factor(rows, run).explained(self._cross(X, rows, run), run)

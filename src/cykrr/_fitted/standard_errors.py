@@ -103,7 +103,7 @@ def _balancing(data: Data, weights: Array, moves: Array, run: Run) -> Array:
     weighted = shares[:, None] * Z
     imbalance = moves / scaling.deviation[:, None] - matmul(Z.T, weights, run)
     products = matmul(weighted.T, Z, run) + np.eye(Z.shape[1])
-    return matmul(weighted, np.linalg.solve(products, imbalance), run)
+    return matmul(weighted, np.asarray(np.linalg.solve(products, imbalance), float), run)
 
 
 def standard_errors(
