@@ -13,7 +13,7 @@ import numpy as np
 from cykrr._data.scaling import binary_units, root_of_dots
 from cykrr._data.validation import dense
 from cykrr._fitted.holdout import Holdout, own_holdout
-from cykrr._fitted.noise import DEGREE, KNOTS, Curve, Signal, fit_curves
+from cykrr._fitted.noise import KNOTS, Curve, Signal, fit_curves
 from cykrr._fitted.thinness import Leverage, Thinness
 from cykrr._methods.state import State
 from cykrr._runtime.run import Run
@@ -46,7 +46,7 @@ class Calibration:
     curve_targets: Index  # (curves,)
     curve_signals: Index  # (curves,)
     curve_knots: Array  # (curves, KNOTS)
-    curve_coefficients: Array  # (curves, DEGREE + 1)
+    curve_values: Array  # (curves, KNOTS)
 
     def quantile(self, coverage: float) -> Array:
         """For each target, the multiple of a scale that holds this share of new rows."""
@@ -57,13 +57,13 @@ class Calibration:
     def scales(self, X: Rows, predictions: Array, variance: Array) -> Array:
         """(rows, targets), for rows in the caller's units."""
         squares = variance + self.noise
-        curves = map(Curve, self.curve_signals, self.curve_knots, self.curve_coefficients)
+        curves = map(Curve, self.curve_signals, self.curve_knots, self.curve_values)
         for target, curve in zip(self.curve_targets, curves, strict=True):
             if curve.signal >= 0:
                 values = dense(X[:, curve.signal : curve.signal + 1])[:, 0]
             else:
                 values = (predictions if curve.signal == PREDICTION else variance)[:, target]
-            squares[:, target] *= np.exp(curve(values))
+            squares[:, target] *= np.exp(np.interp(values, curve.knots, curve.values))
         return np.sqrt(squares)
 
 
@@ -136,7 +136,7 @@ def calibrate(
         np.array(targets, np.intp),
         np.array([curve.signal for curve in curves], np.intp),
         np.reshape([curve.knots for curve in curves], (-1, KNOTS)),
-        np.reshape([curve.coefficients for curve in curves], (-1, DEGREE + 1)),
+        np.reshape([curve.values for curve in curves], (-1, KNOTS)),
     )
 
 

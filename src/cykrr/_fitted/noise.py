@@ -6,7 +6,6 @@ dispersion model of Smyth, "Generalized linear models with varying dispersion" (
 one at a time, while they raise the marginal likelihood enough.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from numpy.polynomial.legendre import legvander
 
 from cykrr._types import Array
 
-KNOTS = 16  # quantiles of a signal, between which its rank is interpolated
+KNOTS = 16  # quantiles of a signal
 MOST_CURVES = 5
 LEAST_ROWS = 30
 SCORING_STEPS = 8
@@ -28,39 +27,31 @@ LARGEST_RATIO = 10  # of a squared residual to its variance; an outlier counts a
 
 
 class Curve(NamedTuple):
-    """A term of the log variance. Beyond its outer knots, it is flat."""
+    """A term of the log variance: straight between its knots, and flat beyond them."""
 
     signal: int
-    knots: Array  # (KNOTS,)
-    coefficients: Array  # (DEGREE + 1,)
-
-    def __call__(self, values: Array) -> Array:
-        return np.asarray(np.einsum("ik,k->i", _polynomials(values, self.knots), self.coefficients))
-
-
-def _polynomials(values: Array, knots: Array) -> Array:
-    """Legendre polynomials of the values' ranks, the higher ones damped. Ties share a rank."""
-    distinct, first, counts = np.unique(knots, return_index=True, return_counts=True)
-    ranks = np.interp(values, distinct, (2 * first + counts - 1) / (KNOTS - 1) - 1)
-    return legvander(ranks, DEGREE) / np.maximum(np.arange(DEGREE + 1), 1)
+    knots: Array
+    values: Array
 
 
 class Signal:
     """A quantity that noise may vary with, at the held-out rows.
 
-    Its curve must raise the log marginal likelihood by more than `threshold`.
+    Its curve must raise the log marginal likelihood by more than `threshold`. At the knots, it is
+    a sum of Legendre polynomials in their ranks, of which the higher ones are damped.
     """
 
     def __init__(self, values: Array, threshold: float) -> None:
         self.threshold = threshold
         self.knots = np.quantile(values, (np.arange(KNOTS) + 0.5) / KNOTS)
-        polynomials = _polynomials(values, self.knots)[:, 1:]
-        self.mean = polynomials.mean(axis=0)
-        self.design = polynomials - self.mean
-
-    @cached_property
-    def _spectrum(self) -> tuple[Array, Array]:
-        return np.linalg.eigh(self.design.T @ self.design)
+        below = self.knots.searchsorted(self.knots, "left")
+        up_to = self.knots.searchsorted(self.knots, "right")
+        ranks = (below + up_to - 1) / (KNOTS - 1) - 1  # from -1 to 1, and shared by ties
+        at_knots = legvander(ranks, DEGREE)[:, 1:] / np.arange(1, DEGREE + 1)
+        design = np.column_stack([np.interp(values, self.knots, each) for each in at_knots.T])
+        self.at_knots = at_knots - design.mean(axis=0)
+        self.design = design - design.mean(axis=0)
+        self._spectrum = np.linalg.eigh(self.design.T @ self.design)
 
     def evidence(self, misfit: Array, dispersion: float) -> Array:
         """What a curve would gain beyond the threshold, under each of `SPREADS`."""
@@ -113,7 +104,7 @@ def fit_curves(
         left_out = fitted - coefficients[0] - _misfit(squares, fitted) * leverage / (1 - leverage)
 
     curves = [
-        Curve(each, signals[each].knots, np.append(-signals[each].mean @ own, own))
+        Curve(each, signals[each].knots, signals[each].at_knots @ own)
         for each, own in zip(spreads, coefficients[1:].reshape(-1, DEGREE), strict=True)
     ]
     return curves, left_out

@@ -104,7 +104,9 @@ class Thinness:
         folds = np.searchsorted(holdout.starts, chosen, "right") - 1
         absent = {fold: places[holdout.absent(fold)] for fold in set(folds.tolist())}
         # Copies of a centre share its place.
-        absent = {fold: np.fromiter(set(each.tolist()) - {-1}, np.intp) for fold, each in absent.items()}
+        absent = {
+            fold: np.fromiter(set(each.tolist()) - {-1}, np.intp) for fold, each in absent.items()
+        }
         variance = np.empty((len(rows), len(self.noise)))
         for targets, local in self._locals:
             variance[:, targets] = local.held_out(X, folds, absent, run)[:, None]
