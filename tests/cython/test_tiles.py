@@ -7,7 +7,7 @@ from reference import EPS, KERNELS, gram
 from scipy.sparse import csr_array
 
 from cykrr import RBF, KRRModel, Laplacian, Matern, Polynomial
-from cykrr._operators import basis as _basis
+from cykrr._operators import compiled
 
 # Rows of X, rows of Z and features: around strips (16, 32, 64), tiles (4, 16, 64, 192, 256, 2048)
 # and feature blocks (32).
@@ -30,8 +30,8 @@ DISTANCE_KERNELS = KERNELS[:5]
 @pytest.fixture(params=["direct", "gemm", "sparse"])
 def rows(request, monkeypatch):
     """Makes rows that take this kind of tile, whatever their width and density."""
-    monkeypatch.setattr(_basis, "GEMM_FEATURES", 1 if request.param == "gemm" else np.inf)
-    monkeypatch.setattr(_basis, "DENSE_ENOUGH", np.inf)
+    monkeypatch.setattr(compiled, "GEMM_FEATURES", 1 if request.param == "gemm" else np.inf)
+    monkeypatch.setattr(compiled, "DENSE_ENOUGH", np.inf)
     return csr_array if request.param == "sparse" else np.asarray
 
 

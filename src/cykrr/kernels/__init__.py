@@ -4,7 +4,7 @@
 1 / n_features at `fit`.
 """
 
-from cykrr.kernels.base import Kernel
+from cykrr.kernels.base import Kernel, Product, Sum
 from cykrr.kernels.distance import RBF, Laplacian, Matern
 from cykrr.kernels.dot import Cosine, Linear, Polynomial, Sigmoid
 from cykrr.kernels.histogram import AdditiveChi2, Chi2
@@ -19,5 +19,7 @@ __all__ = [
     "Linear",
     "Matern",
     "Polynomial",
+    "Product",
     "Sigmoid",
+    "Sum",
 ]

@@ -1,25 +1,28 @@
-"""What every kernel answers for itself, so that no other layer asks which kind it is."""
+"""`Kernel`, and the kernels that its operators make: sums, products and wrapped functions."""
 
-import dataclasses
+import inspect
 import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
-from cykrr._data.validation import as_matrix
-from cykrr._operators.basis import Basis, compiled_basis, finite
+from cykrr._data.validation import as_matrix, column_labels
+from cykrr._operators.basis import Basis, FunctionBasis, finite, stored_bytes
+from cykrr._operators.composite import EncodedBasis, ProductBasis, SumBasis
 from cykrr._runtime.run import Run
-from cykrr._runtime.simd import core
 from cykrr._types import Array, Index, Rows, TableLike
+from cykrr.kernels.interface import NEEDS_DEFINITE, KernelInterface  # noqa: F401
 
-Scale = float | tuple[float, ...]
-
-NEEDS_DEFINITE = ("predict_std", "predict_interval", "most_uncertain", "effects", "n_centers")
+PROBED_ROWS = 8  # on which a function of one block is compared with that of two
 
 
-class Kernel:
+class Kernel(KernelInterface):
     """The base of all kernels.
+
+    For kernels `a` and `b`, `a + b`, `a * b` and `0.5 * a` are kernels too.
 
     To write your own, subclass it and give `__call__(X, Z)`, which returns the block of values
     between two blocks of rows. A model treats it as it does a callable.
@@ -35,22 +38,7 @@ class Kernel:
     array([9.])
     """
 
-    name: ClassVar[str]
-
-    _is_linear: ClassVar[bool] = False  # whether k is the dot product of the encoded rows
-    _is_built_in: ClassVar[bool] = True  # if not, `definite` is a hope, and errors are the caller's
-    _gamma_power: ClassVar[int] = 1  # the sum of terms is multiplied by gamma to this power
-    _length_power: ClassVar[int] = 1  # gamma has the units of a feature to minus this power
-    _default_gamma: ClassVar[float | None] = None  # None stands for 1 / n_features
-    _refusals: ClassVar[dict[str, str]] = {  # what the kernel cannot give, and why
-        "per_feature": "only rbf, laplacian and matern take a scale for each feature",
-        "standardize_sparse": "centring would make the sparse X dense. Scale it yourself",
-    }
-
-    @property
-    def definite(self) -> bool:
-        """False if the kernel's Gram matrices can have negative eigenvalues."""
-        return True
+    __array_ufunc__ = None  # so that a NumPy number times a kernel is a kernel
 
     def __call__(self, X: TableLike, Z: TableLike | None = None) -> Array:
         """Compute the kernel's value for each pair of rows.
@@ -69,7 +57,7 @@ class Kernel:
         columns = rows if Z is None else as_matrix(Z, "Z")
         if rows.shape[1] != columns.shape[1]:
             raise ValueError(f"X has {rows.shape[1]} features, but Z has {columns.shape[1]}")
-        kernel = self._resolved(rows.shape[1])
+        kernel = self._by_name(column_labels(X))._resolved(rows.shape[1])
         basis = kernel._basis(kernel._encoded(columns))
         with Run() as run:
             shape = (rows.shape[0], basis.size)
@@ -77,114 +65,222 @@ class Kernel:
             K = basis.square(run) if Z is None else basis.block(kernel._encoded(rows), run)
         return finite(K)
 
-    # Parameters
+    def __add__(self, other: "Kernel") -> "Kernel":
+        if isinstance(other, Real) and other == 0:  # as the built-in `sum` starts
+            return self
+        if not isinstance(other, Kernel):
+            raise TypeError(
+                f"only a kernel can be added to a kernel, not {other!r}. For a constant term, "
+                "pass fit_intercept=True; for a function, subclass Kernel."
+            )
+        left, right = self._as_sum(), other._as_sum()
+        return Sum(left.parts + right.parts, left.weights + right.weights)
 
-    @classmethod
-    def _parameters(cls) -> list[str]:
-        if not dataclasses.is_dataclass(cls):
-            return []
-        return [field.name for field in dataclasses.fields(cls)]
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        if isinstance(other, Kernel):
+            (left, left_weight), (right, right_weight) = self._factors(), other._factors()
+            weight = left_weight * right_weight
+            return Product(left + right) if weight == 1 else weight * Product(left + right)
+        total = self._as_sum()
+        return Sum(total.parts, tuple(_as_weight(other) * weight for weight in total.weights))
 
-    def _with(self, **changes: Any) -> Self:
-        """A copy with other parameters."""
-        if unknown := [name for name in changes if name not in self._parameters()]:
-            raise ValueError(f"{self!r} has no parameter {unknown[0]!r}")
-        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+    __radd__ = __add__
+    __rmul__ = __mul__
 
-    def _saved(self) -> dict[str, Any]:
-        """The JSON form that `catalog.from_saved` reads."""
-        self._require("save")
-        return {"name": self.name} | {name: getattr(self, name) for name in self._parameters()}
+    def _as_sum(self) -> "Sum":
+        return Sum((self,), (1.0,))
 
-    def _as_given(self) -> Any:
-        """What a caller passes as `kernel` to get this one."""
-        return self
+    def _factors(self) -> "tuple[tuple[Kernel, ...], float]":
+        """The kernels and the number whose product this is."""
+        return (self,), 1.0
 
-    # The scale
+    def _as_part(self) -> "Kernel":
+        return self._as_usable()
+
+    def _as_usable(self) -> "Kernel":
+        """This kernel, wrapped as a function if it computes its own values."""
+        return self if type(self).__call__ is Kernel.__call__ else Function(self)
+
+
+def _as_weight(value: object) -> float:
+    if not isinstance(value, Real):
+        raise TypeError(f"a kernel can be multiplied by a kernel or a number, not by {value!r}")
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"a kernel's weight must be finite and at least 0, not {value}")
+    return float(value)
+
+
+@dataclass(frozen=True)
+class Function(Kernel):
+    """What a callable `kernel` means: `function(A, B)` returns the block of kernel values."""
+
+    name = "callable"
+    function: Callable[..., Any]
+
+    _refusals = (
+        Kernel._refusals
+        | dict.fromkeys(["predict_gradient", "effects"], "its derivative is unknown")
+        | {"save": "a model file holds no code. Use pickle instead"}
+    )
 
     @property
-    def _gamma(self) -> Scale | None:
-        """None if the scale is open, or if there is none."""
-        return getattr(self, "gamma", None)
+    def definite(self) -> bool:
+        return not isinstance(self.function, Kernel) or self.function.definite
 
     @property
-    def _has_gamma(self) -> bool:
-        return "gamma" in self._parameters()
+    def _is_built_in(self) -> bool:
+        return False
 
-    def _resolved(self, n_features: int) -> Self:
-        """This kernel, with its default scale filled in."""
-        if self._gamma is None and self._has_gamma:
-            return self._with(gamma=self._default_gamma or 1 / n_features)
-        return self
-
-    def _natural_gamma(self, sample: Rows, run: Run) -> float:
-        """The gamma that scales the median distance or dot product of these encoded rows to 1."""
-        unscaled = core.Formula(self._formula().term, core.Profile.POWER, 1, None)
-        sums = np.abs(finite(compiled_basis(unscaled, sample).square(run)))
-        median = float(np.median(sums[sums > 0])) if sums.any() else 1.0
-        return float(median ** (-1 / self._gamma_power))
-
-    def _typical_value(self, sample: Rows, positions: Index, run: Run) -> float:
-        """The size of the values among some encoded training rows, which have these positions."""
-        return typical_value(self._basis(sample).square(run))
-
-    # Rows and values
+    def _as_given(self) -> Callable[..., Any]:
+        return self.function
 
     def _check_training(self, X: Rows, run: Run) -> None:
-        """Refuse training rows that make no Gram matrix."""
-
-    def _check_saved(self, X: Rows) -> None:
-        """Refuse a file's rows if compiled code could not trust their shape."""
-
-    def _restricted(self, X: Rows, kept: Index) -> tuple[Self, Rows]:
-        """The kernel and the training rows of a model that holds no trace of the other rows."""
-        return self, X[kept]
-
-    def _encoded(self, X: Rows) -> Rows:
-        """The rows as the formula takes them."""
-        return X
-
-    def _through_encoding(self, X: Rows, gradient: Array) -> None:
-        """Turn a (rows, features, targets) gradient by the encoded rows into one by X."""
-
-    def _formula(self) -> core.Formula:
-        raise TypeError(f"{type(self).__name__} needs a method __call__(X, Z) to give its values")
+        """Refuse a term that only `function(X)` has, such as scikit-learn's white noise."""
+        rows = X[:PROBED_ROWS]
+        try:
+            inspect.signature(self.function).bind(rows)
+            alone = np.asarray(self.function(rows.copy()), float).diagonal()
+        except (TypeError, ValueError, AttributeError):  # it takes only two blocks
+            return
+        if not np.allclose(alone, self._basis(rows).diagonal(rows), rtol=1e-6, atol=0):
+            raise ValueError(
+                "kernel(X) and kernel(X, X) differ on the diagonal, as with a WhiteKernel. Leave "
+                "that term out of the kernel, and add its noise level to alpha."
+            )
 
     def _basis(self, X: Rows, active: Index | slice = slice(None)) -> Basis:
-        """This kernel with its second argument fixed to the encoded rows X[active]."""
-        return compiled_basis(self._formula(), X if isinstance(active, slice) else X[active])
+        return FunctionBasis(self.function, X[active])
 
-    # Limits. The table in docs/api.md lists them all.
-
-    def _refusal(self, feature: str) -> str | None:
-        """Why this kernel cannot give a feature, if it cannot."""
-        if feature in NEEDS_DEFINITE and not self.definite:
-            return "it is not positive definite"
-        return self._refusals.get(feature)
-
-    def _require(self, feature: str) -> None:
-        if reason := self._refusal(feature):
-            feature = feature.removesuffix("_sparse")
-            raise ValueError(f"{feature} does not work with the {self.name} kernel: {reason}.")
+    def _basis_bytes(self, X: Rows) -> float:
+        return stored_bytes(X)  # the function is handed a copy
 
 
-def typical_value(K: Array) -> float:
-    """The size of a Gram matrix's entries, or 1 if they are all 0 or not finite."""
-    size = float(max(np.abs(K.diagonal()).mean(), np.abs(K).mean()))
-    return size if 0 < size < math.inf else 1.0
+@dataclass(frozen=True, repr=False)
+class Composite(Kernel):
+    """A kernel made of others. Each part encodes the rows for itself."""
 
-
-class ScalarKernel(Kernel):
-    """A kernel whose parameters are single numbers."""
+    parts: tuple[Kernel, ...]
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is None and name == "gamma":
-                continue
-            if not isinstance(value, float | Real):
-                raise TypeError(f"{name} must be one number, not {value!r}")
-            signed = name == "coef0"
-            if not (math.isfinite(value) and (signed or float(value) >= 0)):
-                bound = "" if signed else " and at least 0"
-                raise ValueError(f"{name} must be finite{bound}, not {value}")
-            object.__setattr__(self, name, float(value))
+        if not self.parts or not all(isinstance(part, Kernel) for part in self.parts):
+            raise TypeError(f"the parts of a {self.name} must be kernels, not {self.parts!r}")
+        object.__setattr__(self, "parts", tuple(part._as_part() for part in self.parts))
+
+    @property
+    def definite(self) -> bool:
+        """False if any part's Gram matrices can have negative eigenvalues."""
+        return all(part.definite for part in self.parts)
+
+    @property
+    def _is_built_in(self) -> bool:
+        return all(part._is_built_in for part in self.parts)
+
+    def _saved(self) -> dict[str, Any]:
+        return super()._saved() | {"parts": [part._saved() for part in self.parts]}
+
+    def _by_name(self, names: Sequence[object] | None) -> Self:
+        return self._with(parts=[part._by_name(names) for part in self.parts])
+
+    def _resolved(self, n_features: int) -> Self:
+        return self._with(parts=[part._resolved(n_features) for part in self.parts])
+
+    def _check_training(self, X: Rows, run: Run) -> None:
+        for part in self.parts:
+            part._check_training(X, run)
+
+    def _basis_bytes(self, X: Rows) -> float:
+        return sum(part._basis_bytes(X) for part in self.parts)
+
+    def _refusal(self, feature: str) -> str | None:
+        if feature == "per_feature":
+            return "give its parts their own scales"
+        return next(filter(None, (part._refusal(feature) for part in self.parts)), None)
+
+
+def _as_factor(part: Kernel) -> str:
+    return f"({part!r})" if isinstance(part, Composite) else repr(part._as_given())
+
+
+def _part_basis(part: Kernel, X: Rows) -> Basis:
+    encoded = part._encoded(X)
+    return EncodedBasis(X, part._basis(encoded), part._encoded, part._through_encoding)
+
+
+@dataclass(frozen=True, repr=False)
+class Sum(Composite):
+    """Σ weight · part, as `0.5 * a + b` gives it.
+
+    Attributes
+    ----------
+    parts : tuple of Kernel
+    weights : tuple of float
+        One for each part, none negative.
+
+    Examples
+    --------
+    >>> from cykrr import RBF, Linear
+    >>> kernel = 0.5 * RBF(columns=[0]) + Linear(columns=[1])
+    >>> kernel.weights
+    (0.5, 1.0)
+    >>> kernel([[0, 2]], [[0, 3]])
+    array([[6.5]])
+    """
+
+    name = "sum"
+    weights: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "weights", tuple(map(_as_weight, self.weights)))
+        if len(self.weights) != len(self.parts):
+            raise ValueError(f"the sum has {len(self.parts)} parts, but weights {self.weights}")
+
+    def __repr__(self) -> str:
+        terms = []
+        for weight, part in zip(self.weights, self.parts, strict=True):
+            is_bare = weight == 1 and len(self.parts) > 1
+            terms.append(repr(part._as_given()) if is_bare else f"{weight!r} * {_as_factor(part)}")
+        return " + ".join(terms)
+
+    def _as_sum(self) -> "Sum":
+        return self
+
+    def _factors(self) -> tuple[tuple[Kernel, ...], float]:
+        if len(self.parts) > 1:
+            return (self,), 1.0
+        return self.parts[0]._factors()[0], self.weights[0]
+
+    def _basis(self, X: Rows, active: Index | slice = slice(None)) -> Basis:
+        X = X if isinstance(active, slice) else X[active]
+        used = [index for index, weight in enumerate(self.weights) if weight] or [0]
+        bases = [_part_basis(self.parts[index], X) for index in used]
+        return SumBasis(bases, [self.weights[index] for index in used])
+
+
+@dataclass(frozen=True, repr=False)
+class Product(Composite):
+    """Π part, as `a * b` gives it.
+
+    Attributes
+    ----------
+    parts : tuple of Kernel
+
+    Examples
+    --------
+    >>> from cykrr import Linear
+    >>> (Linear(columns=[0]) * Linear(columns=[1]))([[1, 2]], [[3, 4]])
+    array([[24.]])
+    """
+
+    name = "product"
+
+    def __repr__(self) -> str:
+        return " * ".join(_as_factor(part) for part in self.parts)
+
+    def _factors(self) -> tuple[tuple[Kernel, ...], float]:
+        return self.parts, 1.0
+
+    def _basis(self, X: Rows, active: Index | slice = slice(None)) -> Basis:
+        X = X if isinstance(active, slice) else X[active]
+        bases = [_part_basis(part, X) for part in self.parts]
+        return ProductBasis(bases) if len(bases) > 1 else bases[0]

@@ -4,19 +4,24 @@ from numbers import Real
 from typing import Any
 
 from cykrr._types import Input
-from cykrr.kernels.base import Kernel
+from cykrr.kernels.base import Function, Kernel, Product, Sum
 from cykrr.kernels.distance import RBF, Laplacian, Matern
 from cykrr.kernels.dot import Cosine, Linear, Polynomial, Sigmoid
-from cykrr.kernels.given import Function, Precomputed
 from cykrr.kernels.histogram import AdditiveChi2, Chi2
+from cykrr.kernels.precomputed import Precomputed
 
 _KINDS = (RBF, Laplacian, Matern, Polynomial, Linear, Sigmoid, Cosine, Chi2, AdditiveChi2)
 BY_NAME: dict[str, type[Kernel]] = {kind.name: kind for kind in (*_KINDS, Precomputed)}
 BY_NAME["poly"] = Polynomial
+_SAVED = BY_NAME | {kind.name: kind for kind in (Sum, Product)}
 
 
 def from_saved(fields: dict[str, Any]) -> Kernel:
-    return BY_NAME[fields["name"]](**{key: fields[key] for key in fields if key != "name"})
+    arguments = dict(fields)
+    kind = _SAVED[arguments.pop("name")]
+    if "parts" in arguments:
+        arguments["parts"] = [from_saved(part) for part in arguments["parts"]]
+    return kind(**arguments)
 
 
 def as_kernel(kernel: object, gamma: Input = None) -> Kernel:
@@ -41,6 +46,4 @@ def as_kernel(kernel: object, gamma: Input = None) -> Kernel:
             f"gamma={gamma!r} is only for a kernel given by name; {kernel!r} would ignore it. "
             "Set the scale on the kernel itself."
         )
-    if isinstance(kernel, Kernel) and type(kernel).__call__ is Kernel.__call__:
-        return kernel
-    return Function(kernel)
+    return kernel._as_usable() if isinstance(kernel, Kernel) else Function(kernel)

@@ -11,7 +11,8 @@ from cykrr._data.validation import as_setting
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._types import Index, Rows
-from cykrr.kernels.base import Kernel, Scale
+from cykrr.kernels.features import Columns, FeatureKernel, as_columns
+from cykrr.kernels.interface import Scale
 
 MAX_SCALE = 1e150  # whose square is still finite
 
@@ -27,8 +28,8 @@ def _as_scale(value: ArrayLike, name: str) -> Scale:
     return tuple(values.tolist()) if values.ndim else float(values)
 
 
-@dataclass(frozen=True, init=False)
-class DistanceKernel(Kernel):
+@dataclass(frozen=True, repr=False, init=False)
+class DistanceKernel(FeatureKernel):
     """A kernel with one scale, or one per feature: gamma = factor / lengthscale^power."""
 
     gamma: Scale | None
@@ -37,8 +38,13 @@ class DistanceKernel(Kernel):
     _refusals: ClassVar[dict[str, str]] = {}
 
     def __init__(
-        self, *, gamma: ArrayLike | None = None, lengthscale: ArrayLike | None = None
+        self,
+        *,
+        gamma: ArrayLike | None = None,
+        lengthscale: ArrayLike | None = None,
+        columns: Columns | None = None,
     ) -> None:
+        object.__setattr__(self, "columns", as_columns(columns))
         if lengthscale is not None:
             if gamma is not None:
                 raise ValueError("give gamma or lengthscale, not both: each sets the other")
@@ -64,10 +70,10 @@ class DistanceKernel(Kernel):
             return replace(self, **{"gamma": None} | changes)
         return super()._with(**changes)
 
-    def _resolved(self, n_features: int) -> Self:
-        if isinstance(self.gamma, tuple) and len(self.gamma) != n_features:
-            raise ValueError(f"the kernel has {len(self.gamma)} scales for {n_features} features")
-        return super()._resolved(n_features)
+    def _scaled_for(self, n_columns: int) -> Self:
+        if isinstance(self.gamma, tuple) and len(self.gamma) != n_columns:
+            raise ValueError(f"the kernel has {len(self.gamma)} scales for {n_columns} features")
+        return super()._scaled_for(n_columns)
 
     def _typical_value(self, sample: Rows, positions: Index, run: Run) -> float:
         return 1.0
@@ -89,6 +95,8 @@ class RBF(DistanceKernel):
         One scale, or one per feature. By default, 1 / n_features.
     lengthscale : float or sequence of float, optional
         In place of gamma, which is 1 / (2 lengthscale²).
+    columns : sequence of int or str, optional
+        The features to use: positions, a range, or a data frame's names. By default, all.
 
     Examples
     --------
@@ -114,6 +122,8 @@ class Laplacian(DistanceKernel):
         One scale, or one per feature. By default, 1 / n_features.
     lengthscale : float or sequence of float, optional
         In place of gamma, which is 1 / lengthscale.
+    columns : sequence of int or str, optional
+        The features to use: positions, a range, or a data frame's names. By default, all.
 
     Examples
     --------
@@ -128,7 +138,7 @@ class Laplacian(DistanceKernel):
         return self._scaled(Term.ABSOLUTE_DIFFERENCE, Profile.DECAY)
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, repr=False, init=False)
 class Matern(DistanceKernel):
     """exp(-r) times 1, 1 + r or 1 + r + r²/3, where r² = 2 nu Σ (gamma_j (x_j - z_j))².
 
@@ -140,6 +150,8 @@ class Matern(DistanceKernel):
         One scale, or one per feature. By default, 1 / n_features.
     lengthscale : float or sequence of float, optional
         In place of gamma, which is 1 / lengthscale.
+    columns : sequence of int or str, optional
+        The features to use: positions, a range, or a data frame's names. By default, all.
 
     Examples
     --------
@@ -159,11 +171,12 @@ class Matern(DistanceKernel):
         *,
         gamma: ArrayLike | None = None,
         lengthscale: ArrayLike | None = None,
+        columns: Columns | None = None,
     ) -> None:
         if nu not in _MATERN:
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}. For infinity, use RBF.")
         object.__setattr__(self, "nu", float(nu))
-        super().__init__(gamma=gamma, lengthscale=lengthscale)
+        super().__init__(gamma=gamma, lengthscale=lengthscale, columns=columns)
         if self.gamma is not None and np.max(self.gamma) > MAX_SCALE:
             raise ValueError(f"gamma must be at most {MAX_SCALE}, not {gamma!r}. Rescale X.")
 

@@ -6,16 +6,22 @@ import numpy as np
 
 from cykrr._data.scaling import inverse_norms, scale_rows
 from cykrr._data.validation import dense
+from cykrr._operators.basis import stored_bytes
 from cykrr._runtime.simd import core
 from cykrr._types import Array, Rows
-from cykrr.kernels.base import Kernel, ScalarKernel
+from cykrr.kernels.features import FeatureKernel, ScalarKernel
 
 Term, Profile = core.Term, core.Profile
 
 
-@dataclass(frozen=True)
-class Linear(Kernel):
+@dataclass(frozen=True, repr=False)
+class Linear(FeatureKernel):
     """x·z, which gives ridge regression.
+
+    Parameters
+    ----------
+    columns : sequence of int or str, optional
+        The features to use: positions, a range, or a data frame's names. By default, all.
 
     Examples
     --------
@@ -25,15 +31,23 @@ class Linear(Kernel):
     """
 
     name = "linear"
-    _is_linear = True
+
+    @property
+    def _is_linear(self) -> bool:
+        return self.columns is None
 
     def _formula(self) -> core.Formula:
         return core.Formula(Term.PRODUCT, Profile.POWER, 1, None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Cosine(Linear):
     """x·z / (|x| |z|): the linear kernel on rows of unit length. A row of zeros gives 0.
+
+    Parameters
+    ----------
+    columns : sequence of int or str, optional
+        The features to use: positions, a range, or a data frame's names. By default, all.
 
     Examples
     --------
@@ -45,15 +59,20 @@ class Cosine(Linear):
     name = "cosine"
 
     def _encoded(self, X: Rows) -> Rows:
+        X = super()._encoded(X)
         return scale_rows(X, inverse_norms(X))
 
-    def _through_encoding(self, X: Rows, gradient: Array) -> None:
+    def _through_encoding(self, X: Rows, gradient: Array) -> Array:
         units = dense(self._encoded(X))
         gradient -= units[..., None] * np.einsum("id,idt->it", units, gradient)[:, None]
-        gradient *= inverse_norms(X)[:, None, None]
+        gradient *= inverse_norms(super()._encoded(X))[:, None, None]
+        return super()._through_encoding(X, gradient)
+
+    def _basis_bytes(self, X: Rows) -> float:
+        return super()._basis_bytes(X) + stored_bytes(X)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Polynomial(ScalarKernel):
     """(gamma x·z + coef0)^degree.
 
@@ -65,6 +84,8 @@ class Polynomial(ScalarKernel):
         By default, 1 / n_features.
     coef0 : float, default=1
         A negative value makes the kernel indefinite.
+    columns : sequence of int or str, optional
+        The features to use: positions, a range, or a data frame's names. By default, all.
 
     Examples
     --------
@@ -88,7 +109,7 @@ class Polynomial(ScalarKernel):
         return core.Formula(Term.PRODUCT, Profile.POWER, self.gamma, None, self.coef0, self.degree)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Sigmoid(ScalarKernel):
     """tanh(gamma x·z + coef0), which is indefinite.
 
@@ -97,6 +118,8 @@ class Sigmoid(ScalarKernel):
     gamma : float, optional
         By default, 1 / n_features.
     coef0 : float, default=1
+    columns : sequence of int or str, optional
+        The features to use: positions, a range, or a data frame's names. By default, all.
 
     Examples
     --------

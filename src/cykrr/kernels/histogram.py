@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cykrr._runtime.simd import core
 from cykrr._types import Rows
-from cykrr.kernels.base import ScalarKernel
+from cykrr.kernels.features import ScalarKernel
 
 Term, Profile = core.Term, core.Profile
 
@@ -13,6 +13,7 @@ class HistogramKernel(ScalarKernel):
     _refusals = ScalarKernel._refusals | {"standardize": "centring would make features negative"}
 
     def _encoded(self, X: Rows) -> Rows:
+        X = super()._encoded(X)
         if (least := X.min()) < 0:
             raise ValueError(
                 f"the {self.name} kernel is for counts and histograms, but X has the negative "
@@ -21,13 +22,15 @@ class HistogramKernel(ScalarKernel):
         return X
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Chi2(HistogramKernel):
     """exp(-gamma Σ (x_j - z_j)² / (x_j + z_j)), for counts and histograms.
 
     Parameters
     ----------
     gamma : float, default=1
+    columns : sequence of int or str, optional
+        The features to use: positions, a range, or a data frame's names. By default, all.
 
     Examples
     --------
@@ -45,9 +48,14 @@ class Chi2(HistogramKernel):
         return core.Formula(Term.CHI_SQUARED, Profile.DECAY, self.gamma, None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class AdditiveChi2(HistogramKernel):
     """-Σ (x_j - z_j)² / (x_j + z_j), for counts and histograms. It is indefinite.
+
+    Parameters
+    ----------
+    columns : sequence of int or str, optional
+        The features to use: positions, a range, or a data frame's names. By default, all.
 
     Examples
     --------

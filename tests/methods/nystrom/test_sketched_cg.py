@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cykrr import RBF, KRRModel, Laplacian, Matern
 from cykrr._methods.nystrom import sketched_cg
-from cykrr._operators.basis import compressed
+from cykrr._operators.compiled import compressed
 from cykrr._operators.matmul import add_outer_products
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core

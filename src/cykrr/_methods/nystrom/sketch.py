@@ -12,7 +12,7 @@ import numpy as np
 from cykrr._data.source import Chunk, Source
 from cykrr._methods.nystrom.equations import Equations
 from cykrr._methods.nystrom.features import Features
-from cykrr._operators.basis import compressed
+from cykrr._operators.compiled import compressed
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._types import Array

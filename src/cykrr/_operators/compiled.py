@@ -1,0 +1,199 @@
+"""The bases of the built-in kernels: each kind of rows has its fastest way to make tiles."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cykrr._data.scaling import squared_norms
+from cykrr._data.validation import dense
+from cykrr._operators.basis import Basis, RoundedBasis, stored_bytes
+from cykrr._operators.embedding import MAX_FEATURES, Embedding, embed
+from cykrr._operators.gradient import term_gradient
+from cykrr._runtime.run import Run
+from cykrr._runtime.simd import LEVEL, core
+from cykrr._types import Array, Index, Reals, Rows, Sparse
+
+# Features from which GEMM makes the tiles. With AVX-512 on Zen 5, direct differences keep pace
+# with GEMM at any width; the narrower our own vectors, the sooner BLAS wins.
+GEMM_FEATURES = {"avx512": 128, "avx2": 24, "baseline": 10}[LEVEL]
+DENSE_ENOUGH = 0.15  # share of non-zeros from which dense tiles beat sparse ones
+CENTRE_SAMPLE = 256  # rows
+NEARLY_CENTRED = 0.1  # the mean's squared length, over that of the rows
+
+PROFILE_FLOPS = 50  # one kernel value, apart from its terms
+EMBEDDING_COPIES = 3  # of the rows, on their way to float32 and in it
+TERM_FLOPS = 2.2  # one feature of one pair
+DIVIDING_TERM_FLOPS = 10  # the same, for χ²
+SPARSE_PAIR_TERMS = 20  # the cost of a pair of sparse rows, in dense terms
+SHARED_FEATURE_TERMS = 100  # and that of each feature that both have
+CACHED_SLOPES = 100_000  # of one batch of gradients, to stay in L2
+GEMM_ROWS = 256  # queries that repay a GEMM's packing of wide rows
+FAR_ROW_COST = 1.5  # of a row that is made alone, over one made with others
+
+
+class SinglePrecisionBasis(RoundedBasis):
+    """A distance kernel on dense rows, computed in float32 but for the rows that are too far."""
+
+    def __init__(self, exact: Basis, embedding: Embedding) -> None:
+        super().__init__(exact)
+        self._embedding = embedding
+        self._strips = core.Strips(embedding.right(dense(exact.rows)))
+        self._own = embedding.left(dense(exact.rows))
+        self.temporary_bytes += EMBEDDING_COPIES * self.share_of_copies(exact.rows)
+        self.flops = embedding.flops + FAR_ROW_COST * exact.flops * float(self._own[1].mean())
+
+    def _tiles(self, exact: core.Tiles, X: Reals, far: NDArray[np.bool_]) -> core.Tiles:
+        quick = core.DirectTiles(self._embedding.formula, X, self._strips)
+        return core.RoundedTiles(exact, quick, far)
+
+    def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
+        return self._tiles(self.exact.tiles(X), *self._embedding.left(dense(X)))
+
+    def panel(self, part: slice) -> core.Tiles:
+        X, far = self._own
+        return self._tiles(self.exact.panel(part), X[part], far[part])
+
+
+class CompiledBasis(Basis):
+    """A built-in kernel."""
+
+    def __init__(self, formula: core.Formula, rows: Rows, terms: float) -> None:
+        super().__init__(rows)
+        self.formula = formula
+        divides = formula.term == core.Term.CHI_SQUARED
+        self.flops = PROFILE_FLOPS + terms * (DIVIDING_TERM_FLOPS if divides else TERM_FLOPS)
+        self.signed = formula.profile in (core.Profile.POWER, core.Profile.TANH)
+
+    @abstractmethod
+    def _tiles(self, formula: core.Formula, X: Rows) -> core.Tiles:
+        """`tiles`, for the formula or for its derivative."""
+
+    def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
+        return self._tiles(self.formula, X)
+
+    def diagonal(self, X: Rows) -> Array:
+        is_product = self.formula.term == core.Term.PRODUCT
+        values = squared_norms(X) if is_product else np.zeros(X.shape[0])
+        self.formula.apply_profile(values)
+        return values
+
+    def restricted(self, index: Index) -> Basis:
+        return compiled_basis(self.formula, self.rows[index])
+
+    def rounded(self) -> Basis:
+        embedding = embed(self.formula, self.rows)
+        return RoundedBasis(self) if embedding is None else SinglePrecisionBasis(self, embedding)
+
+    def gradient(self, X: Rows, V: Array, run: Run, factor: Array | None = None) -> Array:
+        out = np.empty((*X.shape, V.shape[1]))
+        derivative = self.formula.derivative()
+        step = run.batch_size(self.size * self.flops, self.size * (16 + self.temporary_bytes))
+        step = min(step, max(CACHED_SLOPES // self.size, min(X.shape[1], GEMM_ROWS)))
+        for first in range(0, len(out), step):
+            part = slice(first, first + step)
+            slopes = np.empty((len(out[part]), self.size))
+            threads = run.threads(slopes.size * self.flops)
+            core.write_block(self._tiles(derivative, X[part]), slopes, threads)
+            if factor is not None:
+                slopes *= factor[part]
+            out[part] = term_gradient(self.formula, dense(X[part]), self.rows, slopes, V, run)
+        if self.formula.weights is not None:
+            out *= self.formula.weights[:, None]
+        return out
+
+
+class DirectBasis(CompiledBasis):
+    def __init__(self, formula: core.Formula, rows: Array) -> None:
+        super().__init__(formula, rows, rows.shape[1])
+        self._strips = core.Strips(rows)
+
+    def _tiles(self, formula: core.Formula, X: Rows) -> core.Tiles:
+        return core.DirectTiles(formula, dense(X), self._strips)
+
+
+def _centre(formula: core.Formula, rows: Array) -> Array | None:
+    """What GEMM tiles subtract from the rows. Those that are nearly centred need no copy."""
+    if formula.term == core.Term.PRODUCT:
+        return None
+    sample = rows[:: 1 + len(rows) // CENTRE_SAMPLE]
+    centre: Array = sample.mean(axis=0)
+    is_near = squared_norms(centre[None])[0] <= NEARLY_CENTRED * squared_norms(sample).mean()
+    return None if is_near else centre
+
+
+class GemmBasis(CompiledBasis):
+    def __init__(self, formula: core.Formula, rows: Array) -> None:
+        super().__init__(formula, rows, rows.shape[1])
+        self._centre = _centre(formula, rows)
+        self._parts = self._moved(rows)
+        self._packed = core.GemmRows(*self._parts)
+        if self._parts[1] is not rows:
+            self.temporary_bytes = self.share_of_copies(rows)
+
+    def _moved(self, X: Array) -> tuple[Array, Array, Array]:
+        moved = X if self._centre is None else X - self._centre
+        if self.formula.weights is not None:
+            moved = np.multiply(moved, np.sqrt(self.formula.weights), None if moved is X else moved)
+        return X, moved, squared_norms(moved)
+
+    def _tiles(self, formula: core.Formula, X: Rows) -> core.Tiles:
+        return core.GemmTiles(formula, core.GemmRows(*self._moved(dense(X))), self._packed)
+
+    def panel(self, part: slice) -> core.Tiles:
+        rows = core.GemmRows(*(each[part] for each in self._parts))
+        return core.GemmTiles(self.formula, rows, self._packed)
+
+
+def compressed(matrix: Any) -> core.Compressed:
+    indices, starts = (np.asarray(each, np.intp) for each in (matrix.indices, matrix.indptr))
+    return core.Compressed(matrix.data, indices, starts)
+
+
+class SparseBasis(CompiledBasis):
+    def __init__(self, formula: core.Formula, rows: Sparse) -> None:
+        columns = rows.tocsc()
+        shared = np.square(np.diff(columns.indptr) / rows.shape[0]).sum()  # features, per pair
+        super().__init__(formula, rows, SPARSE_PAIR_TERMS + SHARED_FEATURE_TERMS * shared)
+        self._packed, self._columns = self._pack(rows), compressed(columns)
+
+    def _pack(self, X: Rows) -> core.SparseRows:
+        from scipy.sparse import csr_array
+
+        return core.SparseRows(self.formula, compressed(csr_array(X)))
+
+    def _tiles(self, formula: core.Formula, X: Rows) -> core.Tiles:
+        return core.SparseTiles(formula, self._pack(X), self._packed, self._columns)
+
+
+def _is_dense_enough(rows: Sparse) -> bool:
+    return bool(rows.nnz >= DENSE_ENOUGH * rows.shape[0] * rows.shape[1])
+
+
+def _suits_gemm(formula: core.Formula, features: int) -> bool:
+    has_gemm_form = formula.term in (core.Term.SQUARED_DIFFERENCE, core.Term.PRODUCT)
+    return has_gemm_form and features >= GEMM_FEATURES
+
+
+def compiled_basis(formula: core.Formula, rows: Rows) -> CompiledBasis:
+    """The fastest way to make this formula's tiles for these rows."""
+    if not isinstance(rows, np.ndarray):
+        if not _is_dense_enough(rows):
+            return SparseBasis(formula, rows)
+        rows = rows.toarray()
+    if _suits_gemm(formula, rows.shape[1]):
+        return GemmBasis(formula, rows)
+    return DirectBasis(formula, rows)
+
+
+def compiled_bytes(formula: core.Formula, rows: Rows, features: int) -> float:
+    """The memory that a basis of this many of the rows' columns holds, with its `rounded` form."""
+    if not (isinstance(rows, np.ndarray) or _is_dense_enough(rows)):
+        return float(2 * stored_bytes(rows) + 24 * features)
+    copies = 1 + EMBEDDING_COPIES * (features <= MAX_FEATURES)
+    if not isinstance(rows, np.ndarray):
+        copies += 1
+    elif _suits_gemm(formula, features) and formula.weights is None:
+        copies -= _centre(formula, rows) is None
+    return float(8 * rows.shape[0] * features * copies)
