@@ -43,14 +43,16 @@ class Signal:
 
     def __init__(self, values: Array, threshold: float) -> None:
         self.threshold = threshold
-        self.knots = np.quantile(values, (np.arange(KNOTS) + 0.5) / KNOTS)
+        levels = (np.arange(KNOTS) + 0.5) / KNOTS * (len(values) - 1)
+        self.knots = np.interp(levels, np.arange(len(values)), np.sort(values))
         below = self.knots.searchsorted(self.knots, "left")
         up_to = self.knots.searchsorted(self.knots, "right")
         ranks = (below + up_to - 1) / (KNOTS - 1) - 1  # from -1 to 1, and shared by ties
         at_knots = legvander(ranks, DEGREE)[:, 1:] / np.arange(1, DEGREE + 1)
-        design = np.column_stack([np.interp(values, self.knots, each) for each in at_knots.T])
-        self.at_knots = at_knots - design.mean(axis=0)
-        self.design = design - design.mean(axis=0)
+        places = np.interp(values, self.knots, np.arange(KNOTS))
+        hats = np.maximum(1 - np.abs(places - np.arange(KNOTS)[:, None]), 0)
+        self.at_knots = at_knots - hats.mean(axis=1) @ at_knots
+        self.design = hats.T @ self.at_knots
         self._spectrum = np.linalg.eigh(self.design.T @ self.design)
 
     def evidence(self, misfit: Array, dispersion: float) -> Array:
