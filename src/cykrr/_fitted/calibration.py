@@ -31,6 +31,11 @@ PREDICTION_THRESHOLD = -0.5
 VARIANCE_THRESHOLD = 2
 FEATURE_THRESHOLD = 3
 
+# Holding a row out moves its prediction and its variance a little. Where they otherwise take few
+# values, a curve would follow that, which new rows do not share. A random blur hides it.
+PREDICTION_BLUR = 2.5  # times the mean absolute residual, over the root of the rows
+VARIANCE_BLUR = 0.1  # relative
+
 
 @dataclass(frozen=True)
 class Calibration:
@@ -116,6 +121,9 @@ def calibrate(
     scores = residuals / np.sqrt(variance + noise)
     dependence = _dependence(scores, rows if holdout.groups is None else holdout.groups[rows])
 
+    blur = run.rng().spawn(1)[0].normal(size=(len(rows), 1))
+    predictions += blur * PREDICTION_BLUR * np.abs(residuals).mean(axis=0) / math.sqrt(len(rows))
+    variance *= np.exp(blur * VARIANCE_BLUR)
     signals = _feature_signals(holdout.data.X[rows])
     targets: list[int] = []
     curves: list[Curve] = []

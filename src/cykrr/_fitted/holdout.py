@@ -79,7 +79,8 @@ def own_holdout(state: State, run: Run) -> Holdout:
         raise ValueError("held-out errors need at least 2 distinct rows of positive weight")
     order = np.argsort(numbers, kind="stable")
     starts = np.append(np.unique(numbers[order], return_index=True)[1], len(order))
-    if len(active) <= EXACT_ROWS and run.fits(8 * state.method.rank(data) ** 2):
+    size = state.method.rank(data) + np.diff(starts).max()
+    if len(active) <= EXACT_ROWS and run.fits(8 * size**2):
         held = data.y[active[order]]
         for alpha, targets in alpha_groups(state.alphas):
             posterior = state.posterior(alpha, targets, run)
