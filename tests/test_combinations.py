@@ -47,8 +47,7 @@ def brute_force(kernel, X, y, weights, alpha, intercept, Z):
         "loo": held,
         "std": np.sqrt(signal * (variance + noise)),
         "function std": np.sqrt(signal * variance),
-        "interval": np.array([mean - half, mean + half]),
-    }
+    } | ({} if kernel._is_linear else {"interval": np.array([mean - half, mean + half])})
 
 
 METHODS = {

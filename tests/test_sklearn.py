@@ -45,7 +45,7 @@ def assert_same(*arguments, queries=None, **params):
     single = any(np.asarray(each).dtype in (np.float32, np.float16) for each in arguments)
     for pair in ((found, expected), (ours.dual_coef_, theirs.dual_coef_)):
         assert len({(each.shape, each.dtype) for each in pair}) == 1
-        assert_allclose(*pair, atol=1e-4 if single else 1e-9)
+        assert_allclose(*pair, atol=1e-5 if single else 1e-9)
     assert warned == warned_too
     assert {name for name in vars(ours) if name[0] != "_"} == set(vars(theirs))
     assert type(ours.X_fit_) is type(theirs.X_fit_)
@@ -53,7 +53,8 @@ def assert_same(*arguments, queries=None, **params):
 
 def test_signature():
     ours, theirs = map(inspect.signature, BOTH)
-    assert ours == theirs == inspect.signature(KernelRidgeClassifier)
+    assert ours == theirs
+    assert KernelRidgeClassifier().get_params() == KernelRidge().get_params() | {"fit_intercept": True}
 
 
 @pytest.mark.parametrize("name", PAIRWISE_KERNEL_FUNCTIONS)
@@ -78,7 +79,7 @@ def test_callables_are_called_per_pair():
     single = KernelRidge(kernel=kernel, kernel_params={"width": 2})
     found = single.fit(X.astype("f4"), y.astype("f4")).predict(X.astype("f4"))
     assert found.dtype == np.float32  # scikit-learn 1.6 gives float64 for a callable
-    assert_allclose(found, single.fit(X, y).predict(X), atol=1e-4)
+    assert_allclose(found, single.fit(X, y).predict(X), atol=1e-5)
 
 
 def test_precomputed():
@@ -179,6 +180,30 @@ def test_an_indefinite_kernel_is_solved_without_a_warning():
 def test_the_linear_classifier_is_ridge(classes):
     labels = np.resize(list(classes), 30)
     ours = KernelRidgeClassifier(0.5).fit(X, labels, WEIGHTS)
-    theirs = RidgeClassifier(0.5, fit_intercept=False).fit(X, labels, WEIGHTS)
+    theirs = RidgeClassifier(0.5).fit(X, labels, WEIGHTS)
     assert_allclose(ours.decision_function(X), theirs.decision_function(X))
     assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+def test_the_classifier_has_an_intercept_like_ridge_classifier():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(200, 4))
+    labels = rows[:, 0] + rng.normal(size=200) > 1.5
+    expected = RidgeClassifier().fit(rows, labels).decision_function(rows)
+    for kernel in ("linear", np.dot):
+        found = KernelRidgeClassifier(kernel=kernel).fit(rows, labels).decision_function(rows)
+        assert_allclose(found, expected, atol=1e-9)
+    with pytest.warns(UserWarning, match="Singular"):
+        singular = KernelRidgeClassifier(0, kernel=np.dot).fit(rows, labels)
+    expected = RidgeClassifier(0).fit(rows, labels).decision_function(rows)
+    assert_allclose(singular.decision_function(rows), expected, atol=1e-9)
+
+
+def test_one_huge_row_does_not_decide_the_rank_of_a_singular_system():
+    rows = np.random.default_rng(0).normal(size=(100, 3))
+    targets = 1 + rows[:, 0] * rows[:, 2]
+    rows[7, 1] = 9999
+    rows[0], targets[0] = rows[1], targets[1] + 1e-6
+    with pytest.warns(UserWarning, match="Singular"):
+        model = KernelRidge(0, kernel="poly", degree=2).fit(rows, targets)
+    assert_allclose(model.predict(rows[8:]), targets[8:], atol=1e-5)

@@ -13,8 +13,11 @@ def _read(name: str) -> tuple[Array, Array]:
 
 
 def load_demo() -> tuple[Array, Array, Array, Array]:
-    """X_train, y_train, X_test, y_test: 40 and 10 rows of five features.
+    """Load the example, from James McCaffrey's "Kernel Ridge Regression Using C# OOP Style" (2023).
 
-    The rows are from James McCaffrey's "Kernel Ridge Regression Using C# OOP Style" (2023).
+    Returns
+    -------
+    X_train, y_train, X_test, y_test : ndarray
+        40 and 10 rows of five features, and their targets.
     """
     return *_read("demo_train.txt"), *_read("demo_test.txt")

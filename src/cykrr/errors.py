@@ -8,7 +8,12 @@ class KRRFitError(Exception):
 
 
 class ShapeMismatchError(KRRFitError, ValueError):
-    """`X` has `x_n` rows, but the values that go with it number `y_n`."""
+    """`X` has `x_n` rows, but the values that go with it number `y_n`.
+
+    Attributes
+    ----------
+    x_n, y_n : int
+    """
 
     def __init__(self, x_n: int, y_n: int, name: str = "y") -> None:
         super().__init__(x_n, y_n, name)

@@ -1,13 +1,13 @@
 """Blocked, threaded LU with partial pivoting, in place."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cykrr._data.validation import as_columns, as_floats, as_targets
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._solvers import lu
-from cykrr._types import Array, Input
+from cykrr._types import Array
 from cykrr.errors import LinAlgError
 
 
@@ -33,8 +33,21 @@ def _check_pivots(A: Array) -> None:
 def lu_factor(A: Array, *, n_threads: int | None = None) -> NDArray[np.int32]:
     """Overwrite a square float64 A with L (below the diagonal) and U, where P A = L U.
 
-    Returns the row swaps as SciPy does: row i was exchanged with row `pivots[i]`. Raises
-    `LinAlgError` if a pivot is exactly zero.
+    Parameters
+    ----------
+    A : ndarray of shape (n, n)
+        In C or Fortran order.
+    n_threads : int, optional
+
+    Returns
+    -------
+    ndarray of shape (n,)
+        The row swaps, as SciPy gives them: row i was exchanged with row `pivots[i]`.
+
+    Raises
+    ------
+    LinAlgError
+        If a pivot is exactly zero.
     """
     _check_square(A)
     if not A.flags.writeable:
@@ -53,8 +66,20 @@ def lu_factor(A: Array, *, n_threads: int | None = None) -> NDArray[np.int32]:
     return pivots
 
 
-def lu_solve(A: Array, pivots: Input, b: Input, *, n_threads: int | None = None) -> Array:
-    """The solution x of A x = b, from the results of `lu_factor`. b is (n,) or (n, k)."""
+def lu_solve(A: Array, pivots: ArrayLike, b: ArrayLike, *, n_threads: int | None = None) -> Array:
+    """Solve A x = b.
+
+    Parameters
+    ----------
+    A, pivots : ndarray
+        The matrix that `lu_factor` overwrote, and the swaps that it returned.
+    b : array-like of shape (n,) or (n, k)
+    n_threads : int, optional
+
+    Returns
+    -------
+    ndarray, shaped like b
+    """
     _check_square(A)
     n, swaps = len(A), np.asarray(pivots)
     if swaps.shape != (n,) or swaps.dtype.kind not in "iu" or swaps.min() < 0 or swaps.max() >= n:

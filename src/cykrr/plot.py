@@ -3,10 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cykrr._data.validation import as_table
+from cykrr._estimators.base import Regressor
 from cykrr._estimators.cv import KRRModelCV
-from cykrr._types import Array, Input
+from cykrr._types import Array
 
 try:
     from matplotlib import colors, pyplot
@@ -16,9 +18,10 @@ except ImportError as error:
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["error_surface", "predicted_vs_actual"]
+__all__ = ["effects", "error_surface", "predicted_vs_actual"]
 
 WORST_SHOWN = 10  # times the least error: one wild candidate must not use up the colours
+MOST_EFFECTS = 30  # rows of a plot whose labels can still be read
 _STAR: dict[str, Any] = {"marker": "*", "ms": 16, "mfc": "crimson", "mec": "white", "ls": ""}
 
 
@@ -96,12 +99,28 @@ def error_surface(model_cv: KRRModelCV, ax: "Axes | None" = None) -> "Axes":
 
 
 def predicted_vs_actual(
-    y_true: Input,
-    y_pred: Input,
-    interval: tuple[Input, Input] | None = None,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    interval: tuple[ArrayLike, ArrayLike] | None = None,
     ax: "Axes | None" = None,
+    target: str | None = None,
 ) -> "Axes":
-    """Predictions against the truth, with `interval=(low, high)` as bars. NaN is left out."""
+    """Draw predictions against the truth. Rows with NaN are left out.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like
+    interval : (low, high), optional
+        What `predict_interval` returns, drawn as bars.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; a new figure by default.
+    target : str, optional
+        The name on the axes; by default, that of a series `y_true`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
     given = {"y_true": y_true, "y_pred": y_pred}
     if interval is not None:
         if len(interval) != 2:
@@ -125,8 +144,43 @@ def predicted_vs_actual(
     size, opacity = max(20 * crowd, 2), max(crowd, 0.3)
     ax.scatter(true, predicted, size, alpha=opacity, lw=0, zorder=3, label=label, rasterized=dense)
     ax.axline((true[0], true[0]), slope=1, color="black", lw=0.8, zorder=4)
-    target = getattr(y_true, "name", None)
+    target = target or getattr(y_true, "name", None)
     for set_label, text in ((ax.set_xlabel, "actual"), (ax.set_ylabel, "predicted")):
         set_label(text if target is None else f"{text} {target}", parse_math=False, usetex=False)
     ax.legend(loc="upper left")
+    return ax
+
+
+def effects(model: Regressor, ax: "Axes | None" = None) -> "Axes":
+    """Draw the mean effects of the most important columns, with 95% intervals.
+
+    Parameters
+    ----------
+    model : KRRModel or KRRModelCV
+        A fitted model. Each of its targets gets a colour.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    table, ax = model.effects(), _axes(ax)
+    effect, error, importance = (
+        table[name].reshape(len(table["feature"]), -1)
+        for name in ("effect", "std_error", "importance")
+    )
+    shares = importance / np.where(importance.any(axis=0), importance.max(axis=0), 1)
+    shown = np.argsort(-shares.mean(axis=1), kind="stable")[:MOST_EFFECTS]
+    rows, targets = np.arange(len(shown)), effect.shape[1]
+    for target in range(targets):
+        heights = rows + 0.6 * ((target + 0.5) / targets - 0.5)
+        reach = 1.96 * error[shown, target]
+        ax.errorbar(effect[shown, target], heights, xerr=reach, fmt="o", label=f"target {target}")
+    ax.axvline(0, color="black", lw=0.8)
+    names = [str(name) for name in table["feature"][shown]]
+    ax.set_yticks(rows, names, parse_math=False, usetex=False)
+    ax.set(xlabel="mean effect, with its 95% interval", ylim=(len(shown) - 0.5, -0.5))
+    if targets > 1:
+        ax.legend()
     return ax

@@ -1,5 +1,9 @@
+import contextlib
+import io
 import json
 import pickle
+import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +11,11 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from reference import sample
 
 import cykrr
 from cykrr import KRRModel
+from cykrr._fitted import storage
 
 FILES = Path(__file__).parent / "files"
 
@@ -128,7 +134,7 @@ def test_a_file_from_a_big_endian_machine(path):
 
 def test_truncated_files(path):
     whole = path.read_bytes()
-    for size in [*range(0, len(whole), 97), len(whole) - 1]:
+    for size in range(len(whole)):
         path.write_bytes(whole[:size])
         with pytest.raises(ValueError, match=r"model\.krr is not a cykrr model file, or is trunc"):
             cykrr.load(path)
@@ -222,3 +228,76 @@ def test_a_large_nystrom_model_holds_only_its_centres(tmp_path):
     assert_array_equal(copy.predict(QUERIES), model.predict(QUERIES))
     with pytest.raises(ValueError, match="needs the training rows"):
         copy.loo_predict()
+
+
+def flips(content):
+    """Each bit of every zip and .npy header, flipped. A checksum covers the rest alike."""
+    starts = [found.start() for found in re.finditer(b"PK\x03\x04", content)]
+    places = {at for start in starts for at in range(start, start + 190)}
+    for at in sorted(places | set(range(content.index(b"PK\x01\x02"), len(content)))):
+        for bit in range(8):
+            yield content[:at] + bytes([content[at] ^ 1 << bit]) + content[at + 1 :]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_no_flipped_bit_changes_a_prediction(version, path, monkeypatch):
+    fit_exact().save(path, keep_rows=True)
+    path = FILES / "exact-v1.krr" if version == 1 else path
+    expected = cykrr.load(path).predict(QUERIES).tolist()
+    for content in flips(path.read_bytes()):
+        monkeypatch.setattr(storage, "open", lambda *_, c=content: io.BytesIO(c), raising=False)
+        with contextlib.suppress(ValueError):  # else the bit is one that nothing reads
+            assert cykrr.load(path).predict(QUERIES).tolist() == expected
+
+
+def test_a_huge_declared_shape_is_refused_before_it_is_allocated(path):
+    with zipfile.ZipFile(path, "a") as archive, archive.open("huge.npy", "w") as member:
+        header = {"descr": "<f8", "fortran_order": False, "shape": (10**7, 10**7)}
+        np.lib.format.write_array_header_1_0(member, header)
+    with pytest.raises(ValueError, match="damaged"):
+        cykrr.load(path)
+
+
+def test_a_missing_member_is_noticed(path):
+    fit_exact().save(path)
+    rewrite(path, mean=None)
+    with pytest.raises(ValueError, match="lacks"):
+        cykrr.load(path)
+
+
+def test_the_header_is_strict_json(path):
+    KRRModel(max_memory=np.inf).fit(X, Y).save(path)
+    with np.load(path) as file:
+        json.loads(file["header"].tobytes(), parse_constant=pytest.fail)
+    assert cykrr.load(path).max_memory == np.inf
+
+
+@pytest.mark.parametrize(
+    ("kernel", "n_centers", "kept"),
+    [("rbf", None, 30), ("rbf", 5, 5), ("linear", None, 0), ("cosine", None, 0), ("linear", 5, 0)],
+)
+def test_a_file_holds_only_the_rows_that_predictions_need(kernel, n_centers, kept, path):
+    rows, y = sample(40)
+    model = KRRModel(kernel, n_centers=n_centers).fit(rows, y, np.arange(40) % 4)
+    model.predict_interval(rows)
+    model.save(path)
+    content, copy = path.read_bytes(), cykrr.load(path)
+    assert sum(value.tobytes() in content for value in rows.flat) == 3 * kept
+    assert sum(value.tobytes() in content for value in y) == (kept if kept == 30 else 0)
+    assert_array_equal(copy.predict(rows), model.predict(rows))
+    assert_allclose(copy.predict_interval(rows), model.predict_interval(rows))
+    if kept < 30:
+        with pytest.raises(ValueError, match="keep_rows=True"):
+            copy.predict_std(rows)
+    copy.save(path, keep_rows=True)
+    assert_array_equal(cykrr.load(path).predict(rows), model.predict(rows))
+
+
+def test_a_precomputed_kernel_leaves_out_rows_of_weight_0(path):
+    model = KRRModel("precomputed").fit(X @ X.T, Y, WEIGHTS)
+    model.save(path)
+    copy = cykrr.load(path)
+    assert copy.X_fit_.shape == (5, 6)
+    assert not copy.X_fit_[:, 3].any()
+    assert_allclose(copy.predict(QUERIES @ X.T), model.predict(QUERIES @ X.T))
+    assert_allclose(copy.loo_predict(), model.loo_predict()[WEIGHTS > 0])

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +46,8 @@ class Attributes(Params):
 
     def _like_y(self, values: Array) -> Array:
         """A copy of (..., t) values, without the last axis if y was 1-D."""
-        return values.take(0, axis=-1) if self._state.layout.y_is_1d else values.copy()
+        copy: Any = values.take(0, axis=-1) if self._state.layout.y_is_1d else values.copy()
+        return cast(Array, copy)
 
     @property
     def dual_coef_(self) -> Array:

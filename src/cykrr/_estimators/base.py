@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Literal, Self, overload
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from cykrr import metrics
 from cykrr._data.validation import is_dask
 from cykrr._estimators.attributes import Attributes
-from cykrr._fitted import prediction, selection, storage, uncertainty
+from cykrr._fitted import effects, intervals, prediction, selection, storage, uncertainty
 from cykrr._methods import choose
 from cykrr._methods.state import Settings, State
 from cykrr._runtime.run import Run
@@ -137,7 +137,10 @@ class Regressor(Attributes, ABC):
             return uncertainty.predict_std(self._state, X, noise, run)
 
     def predict_interval(self, X: TableLike, coverage: float = 0.9) -> tuple[Array, Array]:
-        """Give bounds on a new observation, calibrated on held-out residuals.
+        """Give bounds on a new observation, calibrated on held-out rows.
+
+        Those are the search's for a tuned model, or else each training row with its copies. The
+        bounds widen where data is thin, and where noise is larger.
 
         Parameters
         ----------
@@ -150,7 +153,7 @@ class Regressor(Attributes, ABC):
         low, high : ndarray of shape (m,) or (m, t)
         """
         with self._run() as run:
-            return uncertainty.predict_interval(self._state, X, coverage, run)
+            return intervals.predict_interval(self._state, X, coverage, run)
 
     def predict_gradient(self, X: TableLike) -> Array:
         """Differentiate the prediction by each feature, in the caller's units.
@@ -177,6 +180,22 @@ class Regressor(Attributes, ABC):
         """
         with self._run() as run:
             return uncertainty.loo_predict(self._state, run)
+
+    def effects(self) -> dict[str, NDArray[Any]]:
+        """Give each input column's mean marginal effect, its standard error and its importance.
+
+        Returns
+        -------
+        dict of ndarray
+            Columns with a row for each input column, or for each category of a text column.
+            `feature` is the name. `effect` is the mean slope over the training rows; for a column
+            of two values, the mean change from the lower to the higher; for a category, that from
+            the commonest one. `effect ± 1.96 * std_error` is a 95% interval. `importance` is the
+            deviation of the predictions that the column causes, in the units of y. With several
+            targets, the last three have a column for each.
+        """
+        with self._run() as run:
+            return effects.effects(self._state, run)
 
     def most_uncertain(self, X: TableLike, count: int) -> Index:
         """Choose the rows to measure next.

@@ -3,44 +3,88 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
+
 from cykrr._estimators.base import Regressor
 from cykrr._methods import choose
-from cykrr._types import Input
+from cykrr._types import Seed, TableLike
 from cykrr.kernels import Kernel
 from cykrr.kernels.catalog import as_kernel
 
 
 class KRRModel(Regressor):
-    """Solves (K + diag(alpha / sample_weight)) c = y, and predicts f(x) = Σ c_i k(x, x_i).
+    """Kernel ridge regression with given parameters.
 
-    Args:
-        kernel: a name, a kernel object, "precomputed", or a callable `f(A, B)` that returns the
-            block of kernel values.
-        alpha: the ridge penalty, at least 0 and not scaled by n; one number, or one per target.
-        gamma: the scale of a kernel given by name.
-        fit_intercept: whether to add an unpenalised intercept.
-        standardize: whether to centre and scale the features before the kernel sees them.
-        solver: "auto", "lu", "cholesky", "mixed_cg" or "lowrank_cg". All are exact.
-        n_centers: approximate by Nyström's method, with this many centres.
-        max_memory: working memory, in bytes or as text such as "2GB".
-        n_threads: by default, every core that the process may use.
-        random_state: seeds the choice of pivots and centres.
-        progress: True, False, or "auto" for a bar on a terminal after two seconds.
+    It solves (K + diag(alpha / sample_weight)) c = y, and predicts Σ c_i k(x, x_i) + intercept.
+    `KRRModelCV` chooses the parameters for you.
+
+    Parameters
+    ----------
+    kernel : str, Kernel or callable, default="rbf"
+        A name, a kernel object, "precomputed", or `f(A, B)` that returns a block of values.
+    alpha : float or sequence of float, default=1.0
+        The ridge penalty, at least 0 and not scaled by n: one number, or one per target.
+    gamma : float or sequence of float, optional
+        The scale of a kernel given by name.
+    fit_intercept : bool, default=False
+        Whether to add an unpenalised intercept.
+    standardize : bool, default=False
+        Whether to centre and scale the features before the kernel sees them.
+    encode : bool, default=False
+        Whether a data frame's text, categories, dates and blanks become features.
+    solver : str, default="auto"
+        "lu", "cholesky", "mixed_cg" or "lowrank_cg", in place of the fastest. All are exact.
+    n_centers : int, optional
+        Approximate by Nyström's method, with this many centres.
+    max_memory : float or str, optional
+        Working memory, in bytes or as text such as "2GB". By default, most of what is free.
+    n_threads : int, optional
+        By default, every core that the process may use.
+    random_state : int, NumPy generator or None, default=0
+        Seeds the choice of pivots and centres.
+    progress : bool or "auto", default="auto"
+        Whether to show a bar. "auto" shows one on a terminal, after two seconds.
+
+    Attributes
+    ----------
+    dual_coef_ : ndarray of shape (n,) or (n, t)
+    intercept_ : float or ndarray of shape (t,)
+    coef_ : ndarray of shape (d,) or (t, d)
+        The slopes, for the linear kernel.
+    X_fit_ : ndarray or sparse matrix of shape (n, d)
+        The training rows, or the centres.
+    kernel_ : Kernel
+        The kernel, with its scale resolved.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        After a fit on named columns.
+    columns_ : dict
+        After a fit on a frame: what each column became.
+    fit_report_ : FitReport
+        How the system was solved.
+
+    Examples
+    --------
+    >>> from cykrr import KRRModel, datasets
+    >>> X, y, X_new, y_new = datasets.load_demo()
+    >>> model = KRRModel(gamma=0.1, alpha=0.001).fit(X, y)
+    >>> round(model.score(X_new, y_new), 2)
+    0.96
     """
 
     def __init__(
         self,
         kernel: str | Kernel | Callable[[Any, Any], Any] = "rbf",
-        alpha: Input = 1.0,
+        alpha: ArrayLike = 1.0,
         *,
-        gamma: Input = None,
+        gamma: ArrayLike | None = None,
         fit_intercept: bool = False,
         standardize: bool = False,
         solver: str = "auto",
         n_centers: int | None = None,
         max_memory: float | str | None = None,
         n_threads: int | None = None,
-        random_state: int | None = 0,
+        random_state: Seed = 0,
         progress: bool | str = "auto",
     ) -> None:
         self.kernel = kernel
@@ -55,11 +99,23 @@ class KRRModel(Regressor):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, X: Input, y: Input, sample_weight: Input = None) -> Self:
-        """Fit to the rows of X, and y of shape (n,) or (n, t). A row of weight 0 is left out."""
+    def fit(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model. A fit that fails or is interrupted leaves the earlier one intact.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (n, d)
+        y : array-like of shape (n,) or (n, t)
+        sample_weight : array-like of shape (n,), optional
+            A weight of 2 equals a repeated row, and a row of weight 0 is left out.
+
+        Returns
+        -------
+        self
+        """
         self._fit(
-            lambda options, run: choose.fit(
-                X, y, sample_weight, as_kernel(self.kernel, self.gamma), self.alpha, options, run
+            lambda settings, run: choose.fit(
+                X, y, sample_weight, as_kernel(self.kernel, self.gamma), self.alpha, settings, run
             )
         )
         return self

@@ -36,8 +36,9 @@ UNKNOWN = Bounds(np.zeros(1), np.full(1, np.inf))
 
 def _keys(X: Rows) -> Array:
     """A random projection, which is equal for two rows only if they are, to rounding."""
-    direction = np.random.default_rng(0).standard_normal(X.shape[1])
-    return np.einsum("ij,j->i", X, direction) if isinstance(X, np.ndarray) else X @ direction
+    direction = np.random.default_rng(0).standard_normal(size=(X.shape[1],))
+    keys = np.einsum("ij,j->i", X, direction) if isinstance(X, np.ndarray) else X @ direction
+    return np.asarray(keys)
 
 
 class Pool:
@@ -95,9 +96,7 @@ def most_uncertain(state: State, X: Input, count: int, run: Run) -> Index:
     state.space.kernel._require("most_uncertain")
     table, _ = state.layout.queries(X)
     if not (isinstance(count, Integral) and 0 <= count <= table.shape[0]):
-        raise ValueError(
-            f"count must be a whole number from 0 to the {table.shape[0]:,} rows of X, not {count!r}"
-        )
+        raise ValueError(f"count must be from 0 to the {table.shape[0]:,} rows of X, not {count!r}")
     if not count:
         return np.empty(0, np.intp)
     rows = state.space.encode(as_rows(table, "X"))

@@ -11,6 +11,7 @@ from cykrr._data.problem import Layout
 from cykrr._data.scaling import Scaling
 from cykrr._data.validation import Data, as_floats, as_matrix, as_weights
 from cykrr._fitted.archive import Arrays, read_arrays
+from cykrr._fitted.calibration import Calibration
 from cykrr._methods.choose import choose_method
 from cykrr._methods.state import Expansion, FeatureSpace, State
 from cykrr._runtime.files import replacing
@@ -75,12 +76,14 @@ def _pack_training(state: State) -> Arrays:
 
 def save(saved: Saved, path: FilePath, keep_rows: bool = False) -> None:
     state = saved.state if keep_rows else saved.state.without_spare_rows()
+    calibration = saved.state.calibration or saved.state.cache.get("calibration")
     arrays = {
         "alphas": state.alphas,
         "intercept": state.intercept,
         **({} if state.slopes is None else {"slopes": state.slopes}),
         **(vars(state.space.scaling) if state.space.scaling else {}),
         **_pack_training(state),
+        **{f"calibration.{k}": v for k, v in (vars(calibration) if calibration else {}).items()},
     }
     header = {
         "format": FORMAT,
@@ -161,6 +164,11 @@ def _read_state(header: Json, arrays: Arrays) -> State:
             training = replace(terms, y=read.array("y", *terms.y.shape))
         elif "training.y" in arrays:
             training = read.data("training.", "training.y")
+    calibration = {
+        name.removeprefix("calibration."): values.astype(values.dtype.newbyteorder("="))
+        for name, values in arrays.items()
+        if name.startswith("calibration.")
+    }
     report = FitReport(**header["report"])
     return State(
         method,
@@ -176,6 +184,7 @@ def _read_state(header: Json, arrays: Arrays) -> State:
         training,
         expansion,
         read.array("slopes", d, t) if kernel._is_linear else None,
+        Calibration(**calibration) if calibration else None,
     )
 
 

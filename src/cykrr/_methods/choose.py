@@ -1,5 +1,7 @@
 """From the caller's arguments to a fitted state. The method is chosen here, and nowhere else."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cykrr._data.problem import Layout, Problem, Stream, read_problem, read_source, with_more_rows
@@ -68,8 +70,9 @@ def extend(
     data = with_more_rows(state.require_training(), state.layout, X, y, sample_weight)
     method = choose_method(kernel, data.n_active, state.layout.n_features, settings.n_centers)
     larger = method.extend(state, Problem(data, state.layout), settings, run)
-    object.__setattr__(larger, "calibration", state.calibration)  # `replace` would lose the factor
-    return larger
+    calibrated = replace(larger, calibration=state.calibration)
+    calibrated.lasting.update(larger.lasting)
+    return calibrated
 
 
 def fit(

@@ -182,8 +182,9 @@ def test_a_nan_in_a_late_chunk_is_named(client):
 
 
 def test_the_rows_stay_behind():
-    fitted = model().fit(da.from_array(X, 100), y)
-    assert len(pickle.dumps(fitted)) < X.nbytes / 2
+    many = np.tile(X, (100, 1))
+    fitted = model().fit(da.from_array(many, 20_000), np.tile(y, 100))
+    assert len(pickle.dumps(fitted)) < many.nbytes / 5  # a sample, for intervals
     with pytest.raises(ValueError, match="not on Dask"):
         fitted.loo_predict()
 

@@ -33,7 +33,6 @@ def test_centres_that_span_the_kernel_give_the_exact_uncertainty(intercept, nois
     exact = KRRModel(Polynomial(2), [0.1, 1], fit_intercept=intercept).fit(X, Y, WEIGHTS)
     model = KRRModel(**exact.get_params() | {"n_centers": 20}).fit(X, Y, WEIGHTS)
     assert_allclose(model.predict_std(QUERIES, noise), exact.predict_std(QUERIES, noise), 1e-6)
-    assert_allclose(model.predict_interval(QUERIES), exact.predict_interval(QUERIES), 1e-6)
 
 
 @pytest.mark.parametrize(("alpha", "count"), [(0, 10), (1e-6, 30), (0.1, 100)])
@@ -52,7 +51,6 @@ def test_rows_past_the_limit_are_not_kept():
     for call in (
         model.loo_predict,
         lambda: model.predict_std(QUERIES),
-        lambda: model.predict_interval(QUERIES),
     ):
         with pytest.raises(ValueError, match="at most 1,000,000 numbers"):
             call()

@@ -21,7 +21,6 @@ from cykrr._types import Array, Rows
 logger = logging.getLogger("cykrr")
 
 SAMPLE_ROWS = 4000  # put a 90% interval's coverage within 1%
-SAMPLE_NUMBERS = 2_000_000  # 16 MB
 
 
 def _solve(
@@ -100,7 +99,7 @@ class Nystrom(Primal):
 
     def _draw_sample(self, stream: Stream, run: Run) -> Data:
         """Rows on which to calibrate intervals, drawn apart from the centres."""
-        room = SAMPLE_NUMBERS // (stream.source.n_features + stream.source.n_targets)
+        room = run.batch_size(0, 8 * (stream.source.n_features + stream.source.n_targets))
         count = min(max(SAMPLE_ROWS, 4 * self.n_centers), max(room, SAMPLE_ROWS // 8))
         return draw_rows(*stream, count, run.rng().spawn(1)[0], run)
 
