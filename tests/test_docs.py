@@ -8,9 +8,9 @@ from types import ModuleType
 import pytest
 
 import cykrr
-from cykrr.kernels.base import NEEDS_DEFINITE
+from cykrr.kernels.base import Function
 from cykrr.kernels.catalog import BY_NAME
-from cykrr.kernels.given import Function
+from cykrr.kernels.interface import NEEDS_DEFINITE
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -54,7 +54,9 @@ def assert_same(*arguments, queries=None, **params):
 def test_signature():
     ours, theirs = map(inspect.signature, BOTH)
     assert ours == theirs
-    assert KernelRidgeClassifier().get_params() == KernelRidge().get_params() | {"fit_intercept": True}
+    assert KernelRidgeClassifier().get_params() == KernelRidge().get_params() | {
+        "fit_intercept": True
+    }
 
 
 @pytest.mark.parametrize("name", PAIRWISE_KERNEL_FUNCTIONS)

@@ -61,7 +61,9 @@ def _least_squares(
     Q, M = _range_of((K - means - means[:, None] + means @ shares) * roots * roots.T)
     right, coef = Q.T @ (roots * (Y - mean_y)), np.empty_like(Y)
     for each, targets in alpha_groups(as_alphas(alpha, Y.shape[1])):
-        coef[:, targets] = roots * (Q @ np.linalg.solve(M + each * np.eye(len(M)), right[:, targets]))
+        coef[:, targets] = roots * (
+            Q @ np.linalg.solve(M + each * np.eye(len(M)), right[:, targets])
+        )
     return coef.reshape(np.shape(y)), (mean_y - means @ coef).reshape(np.shape(y)[1:])
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from cykrr._operators.basis import Basis, CompiledBasis
+from cykrr._operators.basis import Basis
 from cykrr._operators.matmul import matmul
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Rows
@@ -23,10 +23,7 @@ class KernelSum(NamedTuple):
 
     def gradient(self, X: Rows, run: Run) -> Array:
         """(rows, features, targets)."""
-        assert isinstance(self.basis, CompiledBasis)
-        out = np.zeros((*X.shape, self.dual.shape[1]))
-        self.basis.add_gradient(X, self.dual, out.reshape(-1, out.shape[2]), run)
-        return out
+        return self.basis.gradient(X, self.dual, run)
 
     def row_cost(self) -> tuple[float, float]:
         """Flops and temporary bytes, for one row's values."""

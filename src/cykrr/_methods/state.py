@@ -146,7 +146,7 @@ class State:
         """(rows, targets, features) derivatives for one batch, in the caller's units."""
         kernel, scaled = self.space.kernel, self.space.scaled(X)
         gradient = self.function.gradient(kernel._encoded(scaled), run)
-        kernel._through_encoding(scaled, gradient)
+        gradient = kernel._through_encoding(scaled, gradient)
         if self.space.scaling is not None:
             gradient /= self.space.scaling.deviation[:, None]
         return gradient.transpose(0, 2, 1)
