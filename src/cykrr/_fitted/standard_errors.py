@@ -13,7 +13,7 @@ from cykrr._data.scaling import Scaling, binary_units
 from cykrr._data.validation import Data, dense
 from cykrr._fitted.calibration import calibration_of
 from cykrr._fitted.holdout import normal_equations, predictions
-from cykrr._methods.dual import Dual, active_targets, solve_each_alpha
+from cykrr._methods.dual import Dual, active_targets, by_solver, solve_each_alpha
 from cykrr._methods.state import State
 from cykrr._operators.gram import Gram
 from cykrr._operators.matmul import matmul
@@ -59,10 +59,16 @@ class DualInfluence(Influence):
     def weights(self, functionals: Array, run: Run) -> Array:
         targets = active_targets(Data(functionals, functionals, None))
         alphas = np.full(functionals.shape[1], self._alpha)
-        ridge, intercept = self._data.ridge, self._fit_intercept
-        return solve_each_alpha(
-            self._gram, ridge, targets, alphas, "auto", run, fit_intercept=intercept
-        )[0]
+        weights, _, _ = solve_each_alpha(
+            self._gram,
+            self._data.ridge,
+            targets,
+            alphas,
+            by_solver("auto", run),
+            run,
+            fit_intercept=self._fit_intercept,
+        )
+        return weights
 
 
 class PrimalInfluence(Influence):
