@@ -4,26 +4,35 @@
 from cython.parallel cimport prange, threadid
 
 
+cdef inline void scale_rows(real* values, Matrix R, const double* factors) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for j in range(R.cols):
+        for i in range(R.rows):
+            values[j * R.col_step + i] *= factors[i]
+
+
 cdef void residual_stripe(
     Tiles tiles, Grid grid, Py_ssize_t down, const double* weight, Matrix V, Matrix R, Matrix out,
     double* memory,
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, across, count = grid.count // grid.down, area = grid.room
+    cdef Py_ssize_t across, count = grid.count // grid.down, first = down * grid.height
+    cdef Py_ssize_t tile_size = grid.height * grid.width * item_size(R) // sizeof(double)
     cdef Place at
-    R, weight = rows_of(R, down * grid.height, grid.height), weight + down * grid.height
+    R = rows_of(R, first, grid.height)
     for across in range(count):
-        at = locate(grid, across * grid.down + down, memory + across * area)
+        at = locate(grid, across * grid.down + down, memory + across * tile_size)
         tiles.fill(at.row, at.col, at.tile)
-        gemm(-1, at.tile, rows_of(V, at.col, at.tile.cols), 1, R)
-    for j in range(R.cols):
-        for i in range(R.rows):
-            entry(R, i, j)[0] *= weight[i]
+        multiply_tile(at.tile, below(V, at.col), R, nothing(), nothing())
+    if R.single:
+        scale_rows(<float*>R.data, R, weight + first)
+    else:
+        scale_rows(<double*>R.data, R, weight + first)
     for across in range(count):
-        at = locate(grid, across * grid.down + down, memory + across * area)
-        gemm(1, transposed(at.tile), R, 1, rows_of(out, at.col, at.tile.cols))
+        at = locate(grid, across * grid.down + down, memory + across * tile_size)
+        multiply_tile(at.tile, nothing(), nothing(), R, below(out, at.col))
 
 
-cdef inline void carry(double* small, double* total, Py_ssize_t count) noexcept nogil:
+cdef inline void carry(real* small, double* total, Py_ssize_t count) noexcept nogil:
     """Move `small` into `total`, leaving in it what rounding would lose (Kahan's summation)."""
     cdef Py_ssize_t i
     cdef double before
@@ -34,61 +43,68 @@ cdef inline void carry(double* small, double* total, Py_ssize_t count) noexcept 
 
 
 def add_residual_product(
-    Tiles tiles,
-    const double[::1] weights,
-    const double[::1, :] V,
-    double[::1, :] R,
-    double[::1, :] out,
-    int threads,
+    Tiles tiles, const double[::1] weights, V, R, double[::1, :] out, int threads
 ):
-    """R = W (R - K V), and then out += Kᵀ R, where W = diag(weights).
+    """R = W (R + K V), and then out += Kᵀ R, where W = diag(weights).
 
-    The sums are compensated, because an ill-conditioned solve magnifies their errors.
+    V and R are column-major, in the precision of the tiles. The sums are compensated, because an
+    ill-conditioned solve magnifies their errors.
     """
-    cdef Grid grid = make_grid(tiles, 0, V.shape[1], 1)
+    cdef Matrix v = matrix_of(V, tiles.single), r = matrix_of(R, tiles.single), partial
+    cdef Grid grid = make_grid(tiles, 0, v.cols, 1)
     cdef int part, parts = min(threads, grid.down)
-    cdef Scratch memory = Scratch(parts, grid.count // grid.down * grid.room)
-    cdef Py_ssize_t down, size = V.shape[0] * V.shape[1]
+    cdef Py_ssize_t down, size = v.rows * v.cols, across = grid.count // grid.down
+    cdef Scratch stripes = Scratch(parts, across * grid.height * grid.width + grid.room)
     cdef Scratch sums = Scratch(parts, size), recent = Scratch(parts, size)
-    cdef Matrix v = as_matrix[double](V), r = as_matrix[double](R), partial
+    cdef unsigned mode
     for part in prange(parts, nogil=True, num_threads=parts, schedule="static"):
+        mode = flush_subnormals(tiles.single)
         zeros(sums.part(part), v.rows, v.cols)
-        partial = zeros(recent.part(part), v.rows, v.cols)
+        partial = zeros_like(v, recent.part(part))
         for down in range(grid.down * part // parts, grid.down * (part + 1) // parts):
-            residual_stripe(tiles, grid, down, &weights[0], v, r, partial, memory.part(part))
-            carry(recent.part(part), sums.part(part), size)
+            residual_stripe(tiles, grid, down, &weights[0], v, r, partial, stripes.part(part))
+            if tiles.single:
+                carry(<float*>recent.part(part), sums.part(part), size)
+            else:
+                carry(recent.part(part), sums.part(part), size)
+        set_float_mode(mode)
     add_parts(sums, parts, as_matrix[double](out))
 
 
-cdef void scatter_tile(Place at, Compressed S, Matrix out) noexcept nogil:
+cdef void scatter_tile(Place at, Compressed S, real[:, ::1] out) noexcept nogil:
     cdef Py_ssize_t i, j, p
-    cdef double factor
-    cdef const double* values
-    cdef double* target
+    cdef real factor
+    cdef const real* values
+    cdef real* target
     for i in range(at.tile.rows):
-        values = entry(at.tile, i, 0)
+        values = <real*>address(at.tile, i, 0)
         for p in range(S.starts[at.row + i], S.starts[at.row + i + 1]):
-            factor, target = S.values[p], entry(out, S.indices[p], at.col)
+            factor = S.values[p]
+            target = &out[S.indices[p], at.col]
             for j in range(at.tile.cols):
                 target[j] += factor * values[j]
 
 
-def add_sparse_product(Compressed S, Tiles tiles, double[:, ::1] out, int threads):
+def add_sparse_product(Compressed S, Tiles tiles, real[:, ::1] out, int threads):
     """out += S K(X, Z), for S in CSC form. Threads share the rows of Z."""
+    if tiles.single != (real is float):
+        raise TypeError("out must be in the precision of the tiles")
     cdef Grid grid = make_grid(tiles, 0, 0, 1)
     grid.width = min(grid.width, round_up(ceil_div(grid.cols, threads), STRIP))
     cdef Scratch memory = Scratch(threads, grid.room)
-    cdef Matrix result = as_matrix[double](out)
     cdef Py_ssize_t across, index
+    cdef unsigned mode
     cdef Place at
     # Static, to keep threads far apart: on neighbouring columns they fetch each other's lines.
     for across in prange(
         ceil_div(grid.cols, grid.width), nogil=True, num_threads=threads, schedule="static"
     ):
+        mode = flush_subnormals(tiles.single)
         for index in range(across * grid.down, (across + 1) * grid.down):
             at = locate(grid, index, memory.part(threadid()))
             at.tile = tiles.read(at.row, at.col, at.tile)
-            scatter_tile(at, S, result)
+            scatter_tile(at, S, out)
+        set_float_mode(mode)
 
 
 def add_gram(const double[:, :] X, double[:, :] G, int threads):

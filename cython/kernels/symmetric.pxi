@@ -7,63 +7,12 @@ from libc.string cimport memset
 cdef enum:
     MANY_TARGETS = 48  # for each thread: then making every tile itself beats merging its sums
     MOST_SUMS = 1024  # columns of partial sums, over all threads
-    SWEEP_ROWS = 16  # whose running sums stay in L1
-    LANES = STRIP // 4  # running sums for each row: one register of float32, or two of float64
 
 
-cdef void sweep_both_ways(
-    Matrix K, const real* v_rows, const real* v_cols, real* out_rows, real* out_cols
-) noexcept nogil:
-    """out_rows += K v_cols and out_cols += Kᵀ v_rows, in one reading of K's whole strips."""
-    cdef real across[SWEEP_ROWS][LANES]
-    cdef real down[STRIP]
-    cdef real v[STRIP]
-    cdef const real* k
-    cdef Py_ssize_t strip, i, lane, part
-    for i in range(K.rows):
-        for lane in range(LANES):
-            across[i][lane] = 0
-    for strip in range(K.cols // STRIP):
-        for lane in range(STRIP):
-            v[lane] = v_cols[strip * STRIP + lane]
-            down[lane] = 0
-        for i in range(K.rows):
-            k = <real*>K.data + i * K.row_step + strip * STRIP
-            for lane in range(STRIP):
-                down[lane] += k[lane] * v_rows[i]
-            for part in range(STRIP // LANES):
-                for lane in range(LANES):
-                    across[i][lane] += k[part * LANES + lane] * v[part * LANES + lane]
-        for lane in range(STRIP):
-            out_cols[strip * STRIP + lane] += down[lane]
-    for i in range(K.rows):
-        for lane in range(1, LANES):
-            across[i][0] += across[i][lane]
-        out_rows[i] += across[i][0]
-
-
-cdef void multiply_both_ways(Place at, Matrix V, Matrix out) noexcept nogil:
-    """Add the products of a tile and of its transpose with V. V and `out` are column-major."""
-    cdef Py_ssize_t swept = at.tile.cols - at.tile.cols % STRIP if V.cols <= FEW_COLUMNS else 0
-    cdef Py_ssize_t j, part, row
-    cdef Matrix K
-    for part in range(ceil_div(at.tile.rows, SWEEP_ROWS) if swept else 0):
-        K = rows_of(at.tile, part * SWEEP_ROWS, SWEEP_ROWS)
-        row = at.row + part * SWEEP_ROWS
-        for j in range(V.cols):
-            if K.single:
-                sweep_both_ways(
-                    K, <float*>address(V, row, j), <float*>address(V, at.col, j),
-                    <float*>address(out, row, j), <float*>address(out, at.col, j),
-                )
-            else:
-                sweep_both_ways(
-                    K, entry(V, row, j), entry(V, at.col, j),
-                    entry(out, row, j), entry(out, at.col, j),
-                )
-    K = cols_of(at.tile, swept, at.tile.cols)
-    gemm(1, K, rows_of(V, at.col + swept, K.cols), 1, rows_of(out, at.row, K.rows))
-    gemm(1, transposed(K), rows_of(V, at.row, K.rows), 1, rows_of(out, at.col + swept, K.cols))
+cdef inline void multiply_both_ways(Place at, Matrix V, Matrix out) noexcept nogil:
+    multiply_tile(
+        at.tile, below(V, at.col), below(out, at.row), below(V, at.row), below(out, at.col)
+    )
 
 
 cdef void take_magnitudes(Matrix tile) noexcept nogil:

@@ -101,7 +101,7 @@ def test_the_compiled_products(shape, threads):
     K, tiles = kernel(rows, centres), kernel._basis(centres).tiles(rows)
 
     V, R, out = rng.random((targets, m)).T, rng.random((targets, n)).T, np.ones((targets, m)).T
-    expected = weights[:, None] * (R - K @ V)
+    expected = weights[:, None] * (R + K @ V)
     core.add_residual_product(tiles, weights, V, R, out, threads)
     assert_allclose(R, expected, atol=1e-12)
     assert_allclose(out, 1 + K.T @ expected, 1e-12)

@@ -14,17 +14,30 @@ from cykrr._types import Array
 
 
 def _sums(
-    columns: Columns, dual: Array, shift: Array, offset: Array, unit: Array, chunk: Chunk, run: Run
+    columns: Columns,
+    dual: Array,
+    shift: Array,
+    scaling: tuple[Array, Array] | None,
+    chunk: Chunk,
+    run: Run,
 ) -> Array:
-    """With r = w (y - f(x)) / unit: Σ k(x) r, and in a last row Σ r²."""
-    basis, total = columns.basis, np.zeros((len(dual) + 1, len(unit)))
-    flops = basis.size * (basis.flops + 4 * len(unit))
+    """With r = w (y - f(x)): Σ k(x) r, and in a last row Σ r².
+
+    `scaling` holds the offset and the unit of y. Without it y is 0, and the pass is in float32.
+    """
+    basis = columns.basis.rounded() if scaling is None else columns.basis
+    targets = len(shift)
+    total = np.zeros((len(dual) + 1, targets))
+    negated = np.asfortranarray(-dual, basis.dtype)
+    flops = basis.size * (basis.flops + 4 * targets)
     for X, y, weights in chunk.blocks(flops, basis.size * basis.temporary_bytes, "pass", run):
-        r, part = np.asfortranarray((y - offset) / unit - shift), np.zeros_like(dual)
-        tiles, threads = basis.tiles(columns.space.encode(X)), run.threads(flops * len(y))
-        core.add_residual_product(tiles, weights, dual, r, part, threads)
-        part[: columns.intercept] = r.sum(axis=0)
-        total += np.vstack([part, np.einsum("ij,ij->j", r, r)])
+        y = np.zeros_like(y) if scaling is None else (y - scaling[0]) / scaling[1]
+        r = np.asfortranarray(y - shift, basis.dtype)
+        part = np.zeros_like(dual)
+        tiles = basis.tiles(columns.space.encode(X))
+        core.add_residual_product(tiles, weights, negated, r, part, run.threads(flops * len(y)))
+        part[: columns.intercept] = r.sum(axis=0, dtype=float)
+        total += np.vstack([part, np.einsum("ij,ij->j", r, r, dtype=float)])
     return total
 
 
@@ -39,13 +52,22 @@ class Residuals(NamedTuple):
 
     def at(self, theta: Array, run: Run) -> tuple[Array, Array]:
         """Φᵀ W y - H θ; and a random vector of the size and shape of its rounding error."""
-        features, unit = self.features, self.unit
-        dual, intercept = features.split(theta)
-        task = partial(_sums, features.columns, dual, intercept, self.offset, unit)
-        sums = self.source.sum(task, run)
+        features = self.features
+        sums = self._pass(theta, (self.offset, self.unit), run)
         noise = np.random.default_rng(0).standard_normal((features.size, 1))
         noise *= EPS * features.columns.largest()
         noise[: features.columns.intercept] = 0
         whitened = features.whiten(np.hstack([sums[:-1], noise]).T.copy(), run).T
-        penalty = np.outer(features.ridge(1), self.alphas) * theta
-        return whitened[:, :-1] - penalty, whitened[:, -1:] * np.sqrt(sums[-1])
+        return whitened[:, :-1] - self._penalty(theta), whitened[:, -1:] * np.sqrt(sums[-1])
+
+    def rounded_product(self, P: Array, run: Run) -> Array:
+        """H P, from a pass in float32."""
+        sums = self._pass(P, None, run)
+        return self._penalty(P) - self.features.whiten(sums[:-1].T.copy(), run).T
+
+    def _pass(self, theta: Array, scaling: tuple[Array, Array] | None, run: Run) -> Array:
+        task = partial(_sums, self.features.columns, *self.features.split(theta), scaling)
+        return self.source.sum(task, run)
+
+    def _penalty(self, theta: Array) -> Array:
+        return np.outer(self.features.ridge(1), self.alphas) * theta

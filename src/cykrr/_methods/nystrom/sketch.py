@@ -1,23 +1,27 @@
 """Nearly the normal equations, from a few random sums of the rows in place of all of them.
 
 A sample would miss the rare rows that decide a coefficient alone. In a sum, every row counts.
+The sums are a sparse sign embedding (Nelson and Nguyên, "OSNAP", 2013).
 """
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from cykrr._data.source import Chunk, Source
+from cykrr._data.source import Chunk
 from cykrr._methods.nystrom.equations import Equations
 from cykrr._methods.nystrom.features import Features
+from cykrr._methods.nystrom.residuals import Residuals
 from cykrr._operators.compiled import compressed
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._types import Array
 
 COPIES = 2  # sums that each row joins; with one, two rare rows could hide each other
+MIXER_BYTES = 40 * COPIES  # for each row
 
 
 def _mixer(weights: Array, share: float, rng: np.random.Generator) -> Any:
@@ -32,21 +36,29 @@ def _mixer(weights: Array, share: float, rng: np.random.Generator) -> Any:
     return csc_array((factors.ravel(), sums.ravel(), starts), (each * COPIES, count))
 
 
-def _of_chunk(features: Features, offset: Array, share: float, chunk: Chunk, run: Run) -> Equations:
-    columns, basis = features.columns, features.columns.basis
-    total, rng = Equations.zeros(features.size, len(offset)), np.random.default_rng(chunk.first_row)
-    flops = basis.size * (basis.flops + 2 * share * basis.size)
-    size = basis.size * (basis.temporary_bytes + 8 * share) + 40 * COPIES
-    for X, y, weights in chunk.blocks(flops, size, "sketching", run):
+def _of_chunk(
+    features: Features, offset: Array, unit: Array, share: float, rounded: bool, chunk: Chunk, run: Run
+) -> Equations:
+    columns, size = features.columns, features.size
+    basis = columns.basis.rounded() if rounded else columns.basis
+    dtype: Any = basis.dtype
+    features = replace(features, lower=features.lower.astype(dtype, copy=False))
+    total = Equations(np.zeros((size, size), dtype, "F"), np.zeros((size, len(unit)), dtype, "F"))
+    rng = np.random.default_rng(chunk.first_row)
+    row_flops = size * (basis.flops + 2 * share * size)
+    row_bytes = size * (basis.temporary_bytes + total.left.itemsize * share) + MIXER_BYTES
+    for X, y, weights in chunk.blocks(row_flops, row_bytes, "sketching", run):
         S = _mixer(weights, share, rng)
-        K, tiles = np.zeros((S.shape[0], basis.size)), basis.tiles(columns.space.encode(X))
-        core.add_sparse_product(compressed(S), tiles, K, run.threads(flops * len(y)))
+        K = np.zeros((S.shape[0], size), dtype)
+        tiles = basis.tiles(columns.space.encode(X))
+        core.add_sparse_product(compressed(S), tiles, K, run.threads(row_flops * len(y)))
         K[:, : columns.intercept] = S.sum(axis=1)[:, None]
-        total.include(features.whiten(K, run), S @ (y - offset), run)
+        total.include(features.whiten(K, run), (S @ ((y - offset) / unit)).astype(dtype), run)
         del K, tiles  # before the next are made
-    return total
+    return Equations(np.asarray(total.left, float), np.asarray(total.right, float))
 
 
-def sketch(source: Source, features: Features, offset: Array, share: float, run: Run) -> Equations:
-    """The equations for y - offset, from this share of sums to rows."""
-    return source.sum(partial(_of_chunk, features, offset, share), run)
+def sketch(residuals: Residuals, share: float, rounded: bool, run: Run) -> Equations:
+    """The equations of these residuals, from this share of sums to rows; in float32 if `rounded`."""
+    source, features, _, offset, unit = residuals
+    return source.sum(partial(_of_chunk, features, offset, unit, share, rounded), run)

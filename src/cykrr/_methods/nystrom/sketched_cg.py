@@ -1,10 +1,15 @@
 """Conjugate gradients on the normal equations, preconditioned by their sketch.
 
 A pass costs one kernel value for each row and centre, where forming the equations costs 2m flops.
-Each pass measures the true residual at a trial point, so rounding never builds up unseen.
+In float64, each pass measures the true residual at a trial point, so rounding never builds up
+unseen. Where the centres' matrix is well enough conditioned, the sketch and most passes are in
+float32, and a float64 pass replaces the residual before it drifts too far (van der Vorst and Ye,
+"Residual replacement strategies for Krylov subspace iterative methods", 2000). Only a float64
+residual can end the iteration.
 """
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +37,10 @@ TOLERANCE = 1e-6
 MAX_ROUNDING = 5  # tolerances; from about 20, even two direct solves differ by half of one
 STALL = 0.5  # of the error three passes earlier
 
+MAX_DRIFT = 0.1  # of a float32 product: beyond it, every other pass would be in float64
+WEIGHT_RANGE = 1e6  # of the mean weight about 1, within which sums of squares fit float32
+ROUNDED_PASS = 0.6  # the mean cost of a pass, when most are in float32
+
 SKETCH_FLOPS = 40  # adding a kernel value to its sums
 PRODUCT_FLOPS = 6  # multiplying a kernel value by one target, both ways
 PASS_FLOPS = 1e8  # the Python around one pass
@@ -40,6 +49,23 @@ PASS_FLOPS = 1e8  # the Python around one pass
 class Plan(NamedTuple):
     share: float  # sums in the sketch, for each row
     limit: int  # passes that would cost as much as the direct solve
+    drift: float = math.inf  # the likely relative error of a float32 product
+
+    @property
+    def is_rounded(self) -> bool:
+        return self.drift < MAX_DRIFT
+
+
+def _drift(features: Features, weight: float, alpha: float) -> float:
+    """The likely relative error of H P in float32, for rows of this total weight.
+
+    The pivots d stand for the eigenvalues of the centres' matrix. In terms of k(x), those of H are
+    then about (weight / m) d² + alpha d, and each magnifies an equal share of the rounding.
+    """
+    pivots = features.lower.diagonal() ** 2
+    eigenvalues = pivots * (pivots * weight / features.size + alpha)
+    rounding = np.finfo(np.float32).eps * features.columns.largest()
+    return float(rounding * np.sqrt(np.sum(1 / eigenvalues) * weight / features.size))
 
 
 def plan(source: Source, n: int, features: Features, alphas: Array, run: Run) -> Plan | None:
@@ -74,45 +100,60 @@ def _tolerance(summary: Summary, features: Features, alphas: Array) -> Array:
 
 
 def _iterate(
-    residuals: Residuals, precondition: Preconditioner, theta: Array, limit: int, run: Run
+    residuals: Residuals, precondition: Preconditioner, theta: Array, plan: Plan, run: Run
 ) -> tuple[Array, int]:
     """Improve θ in place, to an error of 1. Returns its residual, and the number of passes."""
     R, rounding = residuals.at(theta, run)
     goal = np.maximum(dots(rounding, precondition(rounding)), 1)
     if not goal.max() <= MAX_ROUNDING**2:
         raise Unsolved("rounding would hide whether the tolerance is met")
-    P = Z = precondition(R)
+
+    def errors(R: Array) -> Array:
+        """R·Z is about the squared H-norm of the error."""
+        return np.sqrt(np.abs(dots(R, precondition(R))) / goal)
+
+    P, error = precondition(R), errors(R)
+    verified = error.max()  # when R last came from a float64 pass
+    passes = 1
     history: list[float] = []
-    for _ in run.track(range(limit), "conjugate gradients", ends_early=True):
-        squares = dots(R, Z) / goal  # R·Z is about the squared H-norm of the error
-        history.append(math.sqrt(squares.max()))
+    for _ in run.track(range(plan.limit), "conjugate gradients", ends_early=True):
+        history.append(error.max())
         if history[-1] <= 1:
-            return R, len(history)
+            return R, passes
         if len(history) > 3 and not history[-1] < STALL * history[-4]:
             break
-        HP = R - residuals.at(theta + P, run)[0]
-        curvature, open_ = dots(P, HP), squares > 1
+        is_rounded = plan.is_rounded
+        if is_rounded:
+            HP = residuals.rounded_product(P, run)
+        else:
+            HP = R - residuals.at(theta + P, run)[0]
+        passes += 1
+        curvature, open_ = dots(P, HP), error > 1
         if not np.all(curvature[open_] > 0):
             break
         step = ratio(dots(R, P), curvature, open_)
         theta += step * P
         R -= step * HP
+        error = errors(R)
+        if is_rounded and error.max() <= max(1, plan.drift * verified):
+            drifted, R = R, residuals.at(theta, run)[0]
+            passes += 1
+            plan = plan._replace(drift=errors(R - drifted).max() / verified)
+            error = errors(R)
+            print("refresh", passes, verified, error, plan.drift)
+            verified = error.max()
         Z = precondition(R)
         P = Z - ratio(dots(Z, HP), curvature, open_) * P
-    raise Unsolved(f"after {len(history)} passes, the error was {history[-1]:.2g} tolerances")
+    raise Unsolved(f"after {passes} passes, the error was {error.max():.2g} tolerances")
 
 
-def solve(
-    source: Source, summary: Summary, features: Features, alphas: Array, plan: Plan, run: Run
-) -> Solution:
-    """θ, for y less its mean if there is an intercept; or `Unsolved`."""
-    offset, unit = (
-        summary.y.mean * features.columns.intercept,
-        _tolerance(summary, features, alphas),
-    )
-    equations = sketch(source, features, offset, plan.share, run)
-    gram, right = equations.gram(run), equations.right / unit
-    systems = [(System(gram, features.ridge(a)), targets) for a, targets in alpha_groups(alphas)]
+def _solve(residuals: Residuals, plan: Plan, run: Run) -> Solution:
+    equations = sketch(residuals, plan.share, plan.is_rounded, run)
+    gram, right = equations.gram(run), equations.right
+    systems = [
+        (System(gram, residuals.features.ridge(alpha)), targets)
+        for alpha, targets in alpha_groups(residuals.alphas)
+    ]
     factors = [(Cholesky.of(system, run), targets) for system, targets in systems]
 
     def precondition(R: Array) -> Array:
@@ -121,11 +162,24 @@ def solve(
             Z[:, targets] = factor.solve(R[:, targets], run)
         return Z
 
-    theta, residuals = precondition(right), Residuals(source, features, alphas, offset, unit)
-    R, passes = _iterate(residuals, precondition, theta, plan.limit, run)
+    theta = precondition(right)
+    R, passes = _iterate(residuals, precondition, theta, plan, run)
     error = 0.0
     for system, targets in systems:
         some = [np.asfortranarray(each[:, targets]) for each in (R, theta, right)]
         system.product(some[1], run)  # measures the system's norm
         error = max(error, float(backward_errors(system, *some).max()))
-    return Solution(theta * unit, FitReport(NAME, passes, None, error))
+    return Solution(theta * residuals.unit, FitReport(NAME, passes, None, error))
+
+
+def solve(
+    source: Source, summary: Summary, features: Features, alphas: Array, plan: Plan, run: Run
+) -> Solution:
+    """θ, for y less its mean if there is an intercept; or `Unsolved`."""
+    offset = summary.y.mean * features.columns.intercept
+    residuals = Residuals(source, features, alphas, offset, _tolerance(summary, features, alphas))
+    print(plan)
+    if plan.is_rounded:
+        with suppress(Unsolved):
+            return _solve(residuals, plan, run)
+    return _solve(residuals, plan._replace(drift=math.inf), run)
