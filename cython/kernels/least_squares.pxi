@@ -87,7 +87,7 @@ cdef void scatter_tile(Place at, Compressed S, real[:, ::1] out) noexcept nogil:
 
 def add_sparse_product(Compressed S, Tiles tiles, real[:, ::1] out, int threads):
     """out += S K(X, Z), for S in CSC form. Threads share the rows of Z."""
-    if tiles.single != (real is float):
+    if tiles.single != (sizeof(real) == sizeof(float)):
         raise TypeError("out must be in the precision of the tiles")
     cdef Grid grid = make_grid(tiles, 0, 0, 1)
     grid.width = min(grid.width, round_up(ceil_div(grid.cols, threads), STRIP))

@@ -37,7 +37,13 @@ def _mixer(weights: Array, share: float, rng: np.random.Generator) -> Any:
 
 
 def _of_chunk(
-    features: Features, offset: Array, unit: Array, share: float, rounded: bool, chunk: Chunk, run: Run
+    features: Features,
+    offset: Array,
+    unit: Array,
+    share: float,
+    rounded: bool,
+    chunk: Chunk,
+    run: Run,
 ) -> Equations:
     columns, size = features.columns, features.size
     basis = columns.basis.rounded() if rounded else columns.basis

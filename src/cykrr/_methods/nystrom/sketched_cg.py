@@ -140,7 +140,6 @@ def _iterate(
             passes += 1
             plan = plan._replace(drift=errors(R - drifted).max() / verified)
             error = errors(R)
-            print("refresh", passes, verified, error, plan.drift)
             verified = error.max()
         Z = precondition(R)
         P = Z - ratio(dots(Z, HP), curvature, open_) * P
@@ -178,7 +177,6 @@ def solve(
     """θ, for y less its mean if there is an intercept; or `Unsolved`."""
     offset = summary.y.mean * features.columns.intercept
     residuals = Residuals(source, features, alphas, offset, _tolerance(summary, features, alphas))
-    print(plan)
     if plan.is_rounded:
         with suppress(Unsolved):
             return _solve(residuals, plan, run)
