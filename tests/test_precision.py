@@ -1,4 +1,4 @@
-"""Hard fits against extended precision. An error must be one that the problem's conditioning explains.
+"""Hard fits against extended precision. The problem's conditioning must explain any error.
 
 That is measured too: it is how far the exact answer moves when the data and the kernel's values
 are perturbed by one rounding each. CYKRR_TRIALS in the environment asks for more fits.
@@ -109,14 +109,17 @@ def exact(case, noise):
     model, kernel, n = case.model, case.model.kernel, len(case.y)
     y, w, first = noise(case.y), case.weights.astype(LONG), int(model.fit_intercept)
     rows = np.vstack([case.X, case.Z, model.X_fit_[model.dual_coef_ != 0]]).astype(LONG)
-    rows += (noise(rows[:1]) - rows[:1]) * np.sin(rows / abs(rows).max(axis=0) * 1e17)
+    rows = noise(rows)
     if model.standardize:
-        mean = w @ rows[:n] / w.sum()
-        rows = (rows - mean) / np.sqrt(w @ (rows[:n] - mean) ** 2 / w.sum())
+        mean = noise(w @ rows[:n] / w.sum())
+        deviation = np.sqrt(w @ (rows[:n] - mean) ** 2 / w.sum())
+        if model.n_centers:  # whose scaling is rounded, so that it is the same for any chunks
+            mean, deviation = vars(model._state.space.scaling).values()
+        rows = (rows - mean) / deviation
     rows, centres = rows[: n + len(case.Z)], rows[n + len(case.Z) :]
     if kernel.name == "cosine":
         rows = noise(rows / np.sqrt(np.square(rows).sum(axis=1))[:, None])
-    if kernel._is_linear:
+    if kernel._is_linear and (model.n_centers or rows.shape[1] < n):
         is_spanned = model.n_centers is None or len(centres) == rows.shape[1]
         features = rows if is_spanned else rows @ orthonormal(noise(centres)).T
     elif model.n_centers:

@@ -10,16 +10,15 @@ from cykrr._data.scaling import column_means, squared_norms
 from cykrr._data.validation import Data, dense
 from cykrr._methods.design import Design
 from cykrr._methods.dual import Dual, Lift, active_targets, by_solver, exact_state, solve_each_alpha
-from cykrr._methods.primal import FeatureMap, Primal, as_gram, solve_ridge
+from cykrr._methods.primal import SETTLED, FeatureMap, Primal, as_gram, solve_ridge
 from cykrr._methods.state import FeatureSpace, Method, Settings, State
 from cykrr._operators.basis import Basis
 from cykrr._operators.gram import Gram
 from cykrr._runtime.run import Run
-from cykrr._solvers import Factor, check_size
-from cykrr._types import Array, Index, Rows
+from cykrr._solvers import check_size
+from cykrr._types import Array, Rows
 from cykrr.errors import LinAlgError
 
-SETTLED = 1e-8  # the root mean square change in the fit, relative to the spread of y
 MAX_REFINEMENTS = 30
 
 
@@ -65,6 +64,7 @@ class LinearMap(FeatureMap):
     """φ(x) = x."""
 
     def __init__(self, space: FeatureSpace, data: Data, fit_intercept: bool, run: Run) -> None:
+        self.space = space
         self.design = design = Design(space, data, fit_intercept)
         y = data.y[data.active]
         self.mean = column_means(y, design.weights) if fit_intercept else np.zeros(y.shape[1])
@@ -73,10 +73,6 @@ class LinearMap(FeatureMap):
 
     def __call__(self, X: Rows, run: Run) -> Array:
         return dense(X) - self.design.mean
-
-    def solution(self, state: State, targets: Index | slice, factor: Factor, run: Run) -> Array:
-        assert state.slopes is not None
-        return state.slopes[:, targets]  # which have been refined
 
 
 @dataclass(frozen=True)
@@ -106,15 +102,15 @@ class TallLinear(Primal):
         slopes, report = solve(features.right, alphas)
 
         # Xᵀ W X squares the condition of X, so the slopes are checked and refined against X itself.
-        # With the gradient g, a step moves the weighted fit by gᵀ step: at most |g|² / alpha.
-        settled = SETTLED**2 * weights.sum()
+        # With the gradient g, a step moves the weighted squares of the fit by at most |g|² / alpha.
+        settled = SETTLED * spread
         for _attempt in range(MAX_REFINEMENTS):
             residuals = weights * (y - features.mean - design.times(slopes, run))
             gradient = design.transposed_times(residuals, run) - alphas * slopes
-            if np.all(squared_norms((gradient / spread).T) <= settled * alphas):
+            if np.all(squared_norms((gradient / settled).T) <= len(y) * weights.min() * alphas):
                 break
             step, _ = solve(np.asfortranarray(gradient), alphas, corrected=features.right)
-            if np.all(abs((gradient / spread * (step / spread)).sum(axis=0)) <= settled):
+            if np.all(squared_norms((design.times(step, run) / settled).T) <= len(y)):
                 break
             slopes += step
         else:

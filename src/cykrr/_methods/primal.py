@@ -7,9 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from cykrr import _solvers as solvers
-from cykrr._data.scaling import column_means, root_of_dots
+from cykrr._data.problem import read_source
+from cykrr._data.scaling import root_of_dots
+from cykrr._data.source import Source
 from cykrr._data.validation import Data
 from cykrr._methods.dual import by_solver, solve_each_alpha
+from cykrr._methods.least_squares import LeastSquares
 from cykrr._methods.posterior import HeldOut, Posterior
 from cykrr._methods.state import FeatureSpace, Method, State
 from cykrr._operators.basis import PrecomputedBasis, finite
@@ -19,6 +22,8 @@ from cykrr._runtime.run import Run
 from cykrr._solvers.base import Targets
 from cykrr._types import Array, Index, Rows
 
+SETTLED = 1e-8  # a root mean square change in the fit, relative to the spread of y, that is nil
+MOST_MAGNIFIED = 1e4  # rounding errors of the normal equations, before QR takes over
 LOW_SLACK = 1e-5  # a smaller 1 - leverage has lost too many digits to divide by
 
 
@@ -49,6 +54,8 @@ def solve_ridge(
 class FeatureMap(ABC):
     """x ↦ φ(x), and the normal equations of some rows. An intercept centres both φ and y."""
 
+    space: FeatureSpace
+    mean: Array  # subtracted from y
     products: Array  # Φᵀ W Φ, in Fortran order
     right: Array  # Φᵀ W y
 
@@ -72,11 +79,12 @@ class FeatureMap(ABC):
         """Flops and temporary bytes, to make one row's features and solve with them."""
         return self.products.size, 24 * len(self.products)
 
-    def solution(
-        self, state: State, targets: Index | slice, factor: solvers.Factor, run: Run
-    ) -> Array:
-        """The θ that `state` has for these targets, whose equations these are."""
-        return factor.solve(self.right, run)
+    def least_squares(self, source: Source, run: Run) -> LeastSquares:
+        """The same problem, in a form that keeps twice the digits."""
+        return LeastSquares.of(source, self._of_given_rows, len(self.products), self.mean, run)
+
+    def _of_given_rows(self, X: Rows, run: Run) -> Array:
+        return self(self.space.encode(X), run)
 
 
 class Primal(Method):
@@ -90,6 +98,13 @@ class Primal(Method):
 
     def posterior(self, state: State, alpha: float, targets: Index | slice, run: Run) -> Posterior:
         return PrimalPosterior(self, state, alpha, targets, run)
+
+
+def _magnification(system: System, factor: solvers.Factor, run: Run) -> float:
+    """About the norm of the inverse at a unit diagonal, from its effect on a random vector."""
+    roots = 1 / system.scale[:, None]
+    probe = np.random.default_rng(0).standard_normal(roots.shape)
+    return float(np.abs(roots * factor.solve(roots * probe, run)).max())
 
 
 class PrimalPosterior(Posterior):
@@ -112,16 +127,15 @@ class PrimalPosterior(Posterior):
         self._alpha = alpha
         self._rows = np.arange(len(data.y))[data.active]
         self._weights = weights = data.active_weights
-        self._features, self.factor, mean, self._mean_variance = self._factorize(data, run)
+        self._features, self.factor, theta, self._mean_variance = self._solve(data, run)
 
-        theta = self._features.solution(state, targets, self.factor, run)
         parts = []
         for part in run.batches(len(weights), *self._features.row_cost(), "leave-one-out"):
             parts.append(self._measure(self._encoded(part), theta, run))
         fitted, self._spread, self._gap = (
             np.concatenate(each) for each in zip(*parts, strict=True)
         )
-        self._residuals = data.y[data.active] - mean - fitted
+        self._residuals = data.y[data.active] - self._features.mean - fitted
 
         noise = max(alpha, np.finfo(float).tiny)  # with no gap either, all is noise
         self._unit = noise + float(np.mean(weights * self._gap))
@@ -129,19 +143,20 @@ class PrimalPosterior(Posterior):
         misfit = root_of_dots(weights[:, None] * self._residuals, self._residuals)
         self.amplitude = np.hypot(misfit, root_of_dots(alpha * theta, theta)) / len(weights) ** 0.5
 
-    def _factorize(
-        self, data: Data, run: Run
-    ) -> tuple[FeatureMap, solvers.Factor, Array | float, float]:
-        """The features of these rows, the factor of H, and the mean of y with its variance."""
+    def _solve(self, data: Data, run: Run) -> tuple[FeatureMap, solvers.Factor, Array, float]:
+        """The features of these rows, the factor of H, θ, and the variance of the mean of y."""
         features = self._method.feature_map(
             self._space, data, self._fit_intercept, self._centres, run
         )
         gram = as_gram(features.products)
-        factor = solvers.factorize(System(gram, np.full(gram.size, self._alpha)), run)
-        if not self._fit_intercept:
-            return features, factor, 0.0, 0.0
-        weights = data.active_weights
-        return features, factor, column_means(data.y[data.active], weights), 1 / weights.sum()
+        system = System(gram, np.full(gram.size, self._alpha))
+        factor = solvers.factorize(system, run)
+        if _magnification(system, factor, run) <= MOST_MAGNIFIED:
+            theta = factor.solve(features.right, run)
+        else:
+            source = read_source(data.X, data.y, data.weights)
+            theta, factor = features.least_squares(source, run).solve(self._alpha)
+        return features, factor, theta, self._fit_intercept / data.active_weights.sum()
 
     def _encoded(self, active: Index | slice) -> Rows:
         return self._space.encode(self._data.X[self._rows[active]])
@@ -173,17 +188,14 @@ class PrimalPosterior(Posterior):
         weights = np.zeros(len(self._data.y))
         weights[self._rows] = self._weights
         weights[self._rows[rows]] = 0
-        if not (self._alpha and weights.any()):
-            raise solvers.singular(
-                f"row {self._rows[rows[0]]} alone determines a slope, so leaving it out is singular"
-            )
-        features, factor, mean, mean_variance = self._factorize(
+        if not weights.any():
+            raise solvers.singular("every row alone determines a slope")
+        features, factor, theta, mean_variance = self._solve(
             replace(self._data, weights=weights), run
         )
         block = features(self._encoded(rows), run)
-        fitted = matmul(block, factor.solve(features.right, run), run)
-        covariance = matmul(block, factor.solve(block.T, run), run) + mean_variance
-        return self._data.y[self._rows[rows]] - mean - fitted, covariance
+        errors = self._data.y[self._rows[rows]] - features.mean - matmul(block, theta, run)
+        return errors, matmul(block, factor.solve(block.T, run), run) + mean_variance
 
     def _hold_out(self, run: Run) -> HeldOut:
         """With the leverage h = w · spread, the residual and the spread grow by 1 / (1 - h).

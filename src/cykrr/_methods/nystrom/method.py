@@ -6,21 +6,40 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from cykrr._data.problem import Layout, Problem, Stream
-from cykrr._data.summary import draw_rows
+from cykrr._data.summary import Summary, draw_rows
 from cykrr._data.validation import Data
 from cykrr._methods.nystrom import sketched_cg
 from cykrr._methods.nystrom.equations import Equations
 from cykrr._methods.nystrom.features import PIVOT_TOLERANCE, Features
-from cykrr._methods.primal import FeatureMap, Primal, solve_ridge
-from cykrr._methods.state import KEPT_NUMBERS, Expansion, FeatureSpace, Settings, State
+from cykrr._methods.primal import SETTLED, FeatureMap, Primal, solve_ridge
+from cykrr._methods.state import (
+    KEPT_NUMBERS,
+    Expansion,
+    FeatureSpace,
+    Settings,
+    State,
+    alpha_groups,
+)
 from cykrr._operators.matmul import matmul
 from cykrr._runtime.run import Run
+from cykrr._solvers.acceptance import EPS
 from cykrr._solvers.base import FitReport, Unsolved, singular
 from cykrr._types import Array, Rows
 
 logger = logging.getLogger("cykrr")
 
 SAMPLE_ROWS = 4000  # put a 90% interval's coverage within 1%
+
+
+def _is_spoilt(diagonal: Array, theta: Array, alphas: Array, summary: Summary) -> bool:
+    """Whether rounding in the normal equations could show in the fit at the lightest rows.
+
+    It adds e = eps |G| |θ| to their right side, and |e|² / alpha to the fit's weighted squares.
+    """
+    y, roots = summary.y, np.sqrt(diagonal)
+    allowed = SETTLED * np.maximum(y.deviation, 1e-6 * abs(y.mean))
+    errors = EPS * np.hypot.reduce(roots) * (roots @ np.abs(theta))
+    return bool(np.any(errors > allowed * np.sqrt(alphas * summary.lightest * summary.size)))
 
 
 def _solve(
@@ -36,9 +55,15 @@ def _solve(
         except Unsolved as error:
             abandoned = (f"{sketched_cg.NAME}: {error}",)
             logger.info("gave up %s", *abandoned)
-    equations = Equations.of(source, features, summary.y.mean * features.columns.intercept, run)
+    mean = summary.y.mean * features.columns.intercept
+    equations = Equations.of(source, features, mean, run)
     gram = equations.gram(run)
     theta, report = solve_ridge(gram, features.ridge, equations.right, alphas, solver, run)
+    if _is_spoilt(gram.diagonal, theta, alphas, summary):
+        centred = NystromMap(features, equations, mean, run)
+        problem = centred.least_squares(source, run)
+        for alpha, targets in alpha_groups(alphas):
+            theta[:, targets] = centred.uncentred(problem.solve(alpha)[0][:, targets])
     return theta, replace(report, abandoned=abandoned + report.abandoned)
 
 
@@ -52,25 +77,30 @@ def _check_resolution(features: Features, count: int, alphas: Array) -> None:
 class NystromMap(FeatureMap):
     """`Features` without their leading 1, and centred on the rows in its place."""
 
-    def __init__(self, features: Features, stream: Stream, run: Run) -> None:
+    def __init__(self, features: Features, equations: Equations, mean: Array, run: Run) -> None:
         self._features = features
         self._first = first = int(features.columns.intercept)
-        equations = Equations.of(stream.source, features, stream.summary.y.mean * first, run)
+        self.space = features.columns.space
+        self.mean = mean
         G = equations.symmetric(run)
         # With an intercept, the first row of G holds the sums of the other features.
-        self._mean = G[0, 1:] / G[0, 0] if first else np.zeros(len(G))
+        self._centre = G[0, 1:] / G[0, 0] if first else np.zeros(len(G))
         self.products = np.asfortranarray(G[first:, first:])
-        self.products -= np.outer(self._mean, G[0, first:]).T
-        self.right = np.asfortranarray(equations.right[first:])
+        self.products -= np.outer(self._centre, G[0, first:]).T
+        right = equations.right
+        self.right = np.asfortranarray(right[first:] - np.outer(self._centre, right[0]))
+
+    def uncentred(self, theta: Array) -> Array:
+        """The same functions, as multiples of `Features`."""
+        return np.vstack([-(self._centre @ theta), theta]) if self._first else theta
 
     def __call__(self, X: Rows, run: Run) -> Array:
-        return self._features(X, run)[:, self._first :] - self._mean
+        return self._features(X, run)[:, self._first :] - self._centre
 
     def times(self, X: Rows, theta: Array, run: Run) -> Array:
         """As multiples of k(x), which saves whitening the rows."""
-        if self._first:
-            theta = np.vstack([-(self._mean @ theta), theta])
-        return matmul(self._features.columns.of(X, run), self._features.coefficients(theta), run)
+        dual = self._features.coefficients(self.uncentred(theta))
+        return matmul(self._features.columns.of(X, run), dual, run)
 
     def gap(self, X: Rows, features: Array) -> Array:
         return self._features.gap(X, self._uncentred(features))
@@ -80,7 +110,7 @@ class NystromMap(FeatureMap):
         return prior - matmul(self._uncentred(of_X), self._uncentred(of_Z).T, run)
 
     def _uncentred(self, features: Array) -> Array:
-        return features + (self._mean + self._features.mean)
+        return features + (self._centre + self._features.mean)
 
     def row_cost(self) -> tuple[float, float]:
         flops, size = self._features.row_cost()
@@ -108,7 +138,9 @@ class Nystrom(Primal):
     ) -> FeatureMap:
         stream = Stream.of(data, run)
         centres = self._draw_centres(stream, run) if centres is None else centres
-        return NystromMap(Features.of(space, centres, fit_intercept, run), stream, run)
+        features = Features.of(space, centres, fit_intercept, run)
+        mean = stream.summary.y.mean * fit_intercept
+        return NystromMap(features, Equations.of(stream.source, features, mean, run), mean, run)
 
     def fit(
         self, space: FeatureSpace, problem: Problem, alphas: Array, settings: Settings, run: Run
