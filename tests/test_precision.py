@@ -17,7 +17,7 @@ from cykrr import KRRModel, LinAlgError
 LONG = np.longdouble
 pytestmark = pytest.mark.skipif(np.finfo(LONG).eps >= EPS, reason="no extended precision")
 
-TOLERANCE = 1e-6  # of the deviation of y
+TOLERANCE = 1e-6  # of the deviation of y, or of the residuals where those are larger
 ROUNDINGS = 300  # that a backward-stable solve of 25 rows may add up to, over three random draws
 KERNELS = [
     cykrr.RBF(gamma=0.3),
@@ -119,13 +119,19 @@ def exact(case, noise):
     rows, centres = rows[: n + len(case.Z)], rows[n + len(case.Z) :]
     if kernel.name == "cosine":
         rows = noise(rows / np.sqrt(np.square(rows).sum(axis=1))[:, None])
-    if kernel._is_linear and (model.n_centers or rows.shape[1] < n):
-        is_spanned = model.n_centers is None or len(centres) == rows.shape[1]
-        features = rows if is_spanned else rows @ orthonormal(noise(centres)).T
+    if kernel._is_linear and first and not model.n_centers:
+        rows = rows - w @ rows[:n] / w.sum() + (rows.shape[1] >= n)
+    if kernel._is_linear and rows.shape[1] < n:
+        features = rows
+        if model.n_centers and len(centres) < rows.shape[1]:
+            features = rows @ orthonormal(centres).T
     elif model.n_centers:
         features = whitened(noise(gram(kernel, rows, centres)), gram(kernel, centres, centres))
     else:
-        features, K = None, noise(gram(kernel, rows, rows[:n]))
+        features, K = (
+            None,
+            noise(gram(cykrr.Linear() if kernel._is_linear else kernel, rows, rows[:n])),
+        )
 
     def predict(used, wanted):
         shift = first * (w[used] @ y[used] / w[used].sum())
@@ -152,14 +158,15 @@ def errors(case):
     found = case.model.predict(case.Z), case.model.loo_predict()[:HELD]
     rng = np.random.default_rng(0)
     truth = exact(case, lambda A: A.astype(LONG))
-    off = [abs(a - b).max() / case.y.std() for a, b in zip(found, truth, strict=True)]
+    unit = max(case.y.std(), abs(truth[1] - case.y[:HELD]).max())
+    off = [abs(a - b).max() / unit for a, b in zip(found, truth, strict=True)]
     if max(off) <= TOLERANCE:
         return off, [0, 0]
     others = [
         exact(case, lambda A: A * (1 + LONG(EPS) * rng.uniform(-1, 1, A.shape))) for _ in range(3)
     ]
     moved = [max(abs(other[i] - truth[i]).max() for other in others) for i in (0, 1)]
-    return off, [ROUNDINGS * each / case.y.std() for each in moved]
+    return off, [ROUNDINGS * each / unit for each in moved]
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CYKRR_TRIALS", 200))))

@@ -11,7 +11,7 @@ from cykrr._data.scaling import root_of_dots
 from cykrr._data.validation import Data
 from cykrr._methods.functions import KernelSum
 from cykrr._methods.intercept import Intercept
-from cykrr._methods.posterior import HeldOut, Posterior
+from cykrr._methods.posterior import LOW_SLACK, HeldOut, Posterior
 from cykrr._methods.state import Expansion, FeatureSpace, Method, Settings, State, alpha_groups
 from cykrr._operators.basis import Basis
 from cykrr._operators.gram import Gram, System
@@ -198,13 +198,21 @@ class DualPosterior(Posterior):
         self._ridge = system.ridge
         self._lift = lift
         self._kernel = state.space.kernel
-        self._dual = state.require_expansion().dual[:, targets][data.active]
+        self._y = data.y[:, targets][data.active] - state.intercept[targets]
         self._intercept = None
         if state.fit_intercept:
             self._intercept = Intercept.of(factor.solve(np.ones((system.size, 1)), run).T)
-        y = data.y[:, targets][data.active] - state.intercept[targets]
+        self._solved: Array | None = None
         self.noise = float(np.median(self._ridge))
-        self.amplitude = root_of_dots(y, self._dual) / len(y) ** 0.5
+        dual = state.require_expansion().dual[:, targets][data.active]
+        self.amplitude = root_of_dots(self._y, dual) / len(dual) ** 0.5
+
+    def _dual(self, run: Run) -> Array:
+        """c = P y, by this factor and not the fit's, so that their errors cancel in c / P."""
+        if self._solved is None:
+            solved = self.factor.solve(self._y, run)
+            self._solved = self._intercept.eliminate(solved.T)[0].T if self._intercept else solved
+        return self._solved
 
     def variance(self, X: Rows, run: Run) -> Array:
         """k(x, x) - kᵀ A⁻¹ k + (1 - uᵀk)² / s."""
@@ -234,15 +242,32 @@ class DualPosterior(Posterior):
 
     def _hold_out(self, run: Run) -> HeldOut:
         """The residual is c_i / P_ii, and its variance 1 / P_ii."""
-        precision = self.factor.inverse_diagonal(run)
+        inverse = precision = self.factor.inverse_diagonal(run)
         if self._intercept:
             u, s, _ = self._intercept
-            precision -= (u**2 / s)[0]
-        return HeldOut(self._dual / precision[:, None], np.maximum(1 / precision - self._ridge, 0))
+            precision = inverse - (u**2 / s)[0]
+        residuals = self._dual(run) / precision[:, None]
+        for row in np.flatnonzero(abs(precision) < LOW_SLACK * abs(inverse)).tolist():
+            residuals[row] = self._without(row, run)
+        return HeldOut(residuals, np.maximum(1 / precision - self._ridge, 0))
+
+    def _without(self, row: int, run: Run) -> Array:
+        """The residual of a row that alone determines the intercept, from a fit to the others."""
+        others = np.c_[self._y, np.ones(len(self._y))]
+        others[row] = 0
+        solved = self.factor.solve(np.c_[others, np.arange(len(others)) == row], run)
+        unit = solved[:, -1:] / solved[row, -1]
+        predicted = (
+            -solved[row, :-1] / solved[row, -1]
+        )  # of y and of the ones, without an intercept
+        sums = (solved[:, :-1] - unit * solved[row, :-1]).sum(axis=0)
+        return np.asarray(
+            self._y[row] - predicted[:-1] - sums[:-1] / sums[-1] * (1 - predicted[-1])
+        )
 
     def _equations(self, rows: Index, run: Run) -> tuple[Array, Array]:
         P = self.factor.inverse_block(rows, run)
         if self._intercept:
             u, s, _ = self._intercept
             P -= u[:, rows].T * (u[:, rows] / s)
-        return P, self._dual[rows]
+        return P, self._dual(run)[rows]

@@ -23,6 +23,7 @@ LEAST_PIVOT = 1e-13  # of its column's length; less is rounding error
 
 def _triangle(*blocks: Array) -> Array:
     stacked = np.vstack(blocks)
+    stacked = stacked[np.argsort(-np.abs(stacked).max(axis=1))]  # so that light rows stay accurate
     return np.asarray(qr(stacked, overwrite_a=True, mode="raw", check_finite=False)[1], float)
 
 

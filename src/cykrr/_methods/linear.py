@@ -69,6 +69,7 @@ class LinearMap(FeatureMap):
         y = data.y[data.active]
         self.mean = column_means(y, design.weights) if fit_intercept else np.zeros(y.shape[1])
         self.products = design.products(run)
+        self.squares = self.products.diagonal().copy()
         self.right = design.transposed_times(design.weights[:, None] * (y - self.mean), run)
 
     def __call__(self, X: Rows, run: Run) -> Array:

@@ -15,6 +15,8 @@ from cykrr._runtime.run import Run
 from cykrr._solvers import Factor, singular
 from cykrr._types import Array, Index, Rows
 
+LOW_SLACK = 1e-5  # a smaller 1 - leverage has lost too many digits to divide by
+
 
 class HeldOut(NamedTuple):
     """For each active row, predicted from all the others."""

@@ -13,6 +13,7 @@ from cykrr._data.source import Source
 from cykrr._data.validation import Data
 from cykrr._methods.dual import by_solver, solve_each_alpha
 from cykrr._methods.least_squares import LeastSquares
+from cykrr._methods.posterior import LOW_SLACK as LOW_SLACK
 from cykrr._methods.posterior import HeldOut, Posterior
 from cykrr._methods.state import FeatureSpace, Method, State
 from cykrr._operators.basis import PrecomputedBasis, finite
@@ -23,8 +24,8 @@ from cykrr._solvers.base import Targets
 from cykrr._types import Array, Index, Rows
 
 SETTLED = 1e-8  # a root mean square change in the fit, relative to the spread of y, that is nil
-MOST_MAGNIFIED = 1e4  # rounding errors of the normal equations, before QR takes over
-LOW_SLACK = 1e-5  # a smaller 1 - leverage has lost too many digits to divide by
+MOST_REFITS = 8  # for leave-one-out; more rows of high leverage share them
+MOST_MAGNIFIED = 1e3  # for each feature: leverages then err by about 1e-12, or QR takes over
 
 
 def as_gram(G: Array) -> Gram:
@@ -58,6 +59,7 @@ class FeatureMap(ABC):
     mean: Array  # subtracted from y
     products: Array  # Φᵀ W Φ, in Fortran order
     right: Array  # Φᵀ W y
+    squares: Array  # the size of the sums that made the diagonal of `products`
 
     @abstractmethod
     def __call__(self, X: Rows, run: Run) -> Array:
@@ -100,11 +102,10 @@ class Primal(Method):
         return PrimalPosterior(self, state, alpha, targets, run)
 
 
-def _magnification(system: System, factor: solvers.Factor, run: Run) -> float:
-    """About the norm of the inverse at a unit diagonal, from its effect on a random vector."""
-    roots = 1 / system.scale[:, None]
-    probe = np.random.default_rng(0).standard_normal(roots.shape)
-    return float(np.abs(roots * factor.solve(roots * probe, run)).max())
+def magnified(factor: solvers.Factor, squares: Array, run: Run) -> float:
+    """eᵀ H⁻¹ e for a random e of the features' sizes: how their rounding errors grow, squared."""
+    probe = np.sqrt(squares) * np.random.default_rng(0).standard_normal(len(squares))
+    return abs(float(factor.quadratic(probe[:, None], run)[0]))
 
 
 class PrimalPosterior(Posterior):
@@ -149,9 +150,8 @@ class PrimalPosterior(Posterior):
             self._space, data, self._fit_intercept, self._centres, run
         )
         gram = as_gram(features.products)
-        system = System(gram, np.full(gram.size, self._alpha))
-        factor = solvers.factorize(system, run)
-        if _magnification(system, factor, run) <= MOST_MAGNIFIED:
+        factor = solvers.factorize(System(gram, np.full(gram.size, self._alpha)), run)
+        if magnified(factor, features.squares, run) <= MOST_MAGNIFIED * gram.size:
             theta = factor.solve(features.right, run)
         else:
             source = read_source(data.X, data.y, data.weights)
@@ -204,7 +204,8 @@ class PrimalPosterior(Posterior):
         """
         slack = 1 - self._weights * self._spread
         residuals, spread = self._residuals / slack[:, None], self._spread / slack
-        if len(rows := np.flatnonzero(slack < LOW_SLACK)):
+        lone = np.flatnonzero(slack < LOW_SLACK)
+        for rows in filter(len, np.array_split(lone, MOST_REFITS)):
             errors, covariance = self._without(rows, run)
             noise = 1 / self._weights[rows]
             A = covariance + np.diag(noise)

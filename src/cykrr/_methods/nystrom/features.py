@@ -156,15 +156,19 @@ class Features:
 class LinearFeatures(Features):
     """φ(x) = Qᵀ x, where Q R holds the centres. Their K would lose small features beside large."""
 
+    rotation: Array  # from the axes to Q's
     upper: Array  # R
 
     @classmethod
     def spanning(cls, space: FeatureSpace, centres: Array, intercept: bool) -> Self:
         Q, R, order = qr(centres.T, mode="economic", pivoting=True)
         rank = int(np.count_nonzero(np.abs(R.diagonal()) > len(centres) * EPS * abs(R[0, 0])))
-        axes, upper = np.array(Q.T[:rank], float, order="C"), np.asarray(R[:rank], float)
-        bordered = _bordered(space, axes, np.eye(rank), upper.mean(axis=1), intercept)
-        return cls(*bordered, order[:rank].astype(np.intp), upper[:, :rank])
+        span = np.array(Q.T[:rank], float, order="C")
+        # If the centres span everything, the caller's own axes keep a column's zeros exact.
+        axes = np.eye(rank) if rank == len(Q) else span
+        bordered = _bordered(space, axes, np.eye(rank), axes @ centres.mean(axis=0), intercept)
+        pivots = order[:rank].astype(np.intp)
+        return cls(*bordered, pivots, span @ axes.T, np.asarray(R[:rank, :rank], float))
 
     def gap(self, X: Rows, features: Array) -> Array:
         axes = dense(self.columns.centres)[self.columns.intercept :]
@@ -173,4 +177,6 @@ class LinearFeatures(Features):
         return squared_norms(dense(X) - features @ axes)
 
     def at_pivots(self, dual: Array) -> Array:
-        return np.asarray(solve_triangular(self.upper, super().at_pivots(dual)), np.float64)
+        return np.asarray(
+            solve_triangular(self.upper, self.rotation @ super().at_pivots(dual)), float
+        )

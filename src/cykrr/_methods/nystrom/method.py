@@ -11,7 +11,7 @@ from cykrr._data.validation import Data
 from cykrr._methods.nystrom import sketched_cg
 from cykrr._methods.nystrom.equations import Equations
 from cykrr._methods.nystrom.features import PIVOT_TOLERANCE, Features
-from cykrr._methods.primal import SETTLED, FeatureMap, Primal, solve_ridge
+from cykrr._methods.primal import SETTLED, FeatureMap, Primal, magnified, solve_ridge
 from cykrr._methods.state import (
     KEPT_NUMBERS,
     Expansion,
@@ -20,8 +20,10 @@ from cykrr._methods.state import (
     State,
     alpha_groups,
 )
+from cykrr._operators.gram import Gram, System
 from cykrr._operators.matmul import matmul
 from cykrr._runtime.run import Run
+from cykrr._solvers import factorize
 from cykrr._solvers.acceptance import EPS
 from cykrr._solvers.base import FitReport, Unsolved, singular
 from cykrr._types import Array, Rows
@@ -31,15 +33,24 @@ logger = logging.getLogger("cykrr")
 SAMPLE_ROWS = 4000  # put a 90% interval's coverage within 1%
 
 
-def _is_spoilt(diagonal: Array, theta: Array, alphas: Array, summary: Summary) -> bool:
+def _is_spoilt(
+    gram: Gram, features: Features, theta: Array, alphas: Array, summary: Summary, run: Run
+) -> bool:
     """Whether rounding in the normal equations could show in the fit at the lightest rows.
 
-    It adds e = eps |G| |θ| to their right side, and |e|² / alpha to the fit's weighted squares.
+    It adds e = eps |G| |θ| to their right side, and eᵀ H⁻¹ e to the fit's weighted squares. That is
+    at most |e|² / alpha, which mostly settles the matter without a factor.
     """
-    y, roots = summary.y, np.sqrt(diagonal)
-    allowed = SETTLED * np.maximum(y.deviation, 1e-6 * abs(y.mean))
-    errors = EPS * np.hypot.reduce(roots) * (roots @ np.abs(theta))
-    return bool(np.any(errors > allowed * np.sqrt(alphas * summary.lightest * summary.size)))
+    spread = np.maximum(summary.y.deviation, 1e-6 * abs(summary.y.mean))
+    errors = EPS * (np.sqrt(gram.diagonal) @ np.abs(theta)) / np.where(spread > 0, spread, 1)
+    allowed = SETTLED**2 * summary.lightest * summary.size
+    for alpha, targets in alpha_groups(alphas):
+        squared = errors[targets].max() ** 2
+        if squared * gram.diagonal.sum() > allowed * alpha:
+            factor = factorize(System(gram, features.ridge(alpha)), run)
+            if squared * magnified(factor, gram.diagonal, run) > allowed:
+                return True
+    return False
 
 
 def _solve(
@@ -59,7 +70,7 @@ def _solve(
     equations = Equations.of(source, features, mean, run)
     gram = equations.gram(run)
     theta, report = solve_ridge(gram, features.ridge, equations.right, alphas, solver, run)
-    if _is_spoilt(gram.diagonal, theta, alphas, summary):
+    if _is_spoilt(gram, features, theta, alphas, summary, run):
         centred = NystromMap(features, equations, mean, run)
         problem = centred.least_squares(source, run)
         for alpha, targets in alpha_groups(alphas):
@@ -85,6 +96,7 @@ class NystromMap(FeatureMap):
         G = equations.symmetric(run)
         # With an intercept, the first row of G holds the sums of the other features.
         self._centre = G[0, 1:] / G[0, 0] if first else np.zeros(len(G))
+        self.squares = G.diagonal()[first:].copy()
         self.products = np.asfortranarray(G[first:, first:])
         self.products -= np.outer(self._centre, G[0, first:]).T
         right = equations.right
