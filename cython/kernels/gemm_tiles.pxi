@@ -8,6 +8,9 @@
 
 cimport cython
 
+cdef enum:
+    GEMM_SIDE = 256  # of a square tile that stays in L2 beside its operands
+
 
 @cython.final
 cdef class GemmRows:
@@ -17,7 +20,9 @@ cdef class GemmRows:
     cdef const double[::1] norms  # |moved|²
 
     def __cinit__(self, given, moved, norms):
-        self.given, self.moved, self.norms = given, moved, norms
+        self.given = given
+        self.moved = moved
+        self.norms = norms
 
 
 cdef double squared_distance(
@@ -55,11 +60,12 @@ cdef class GemmTiles(Tiles):
     cdef double harmless  # the largest t whose cancellation does not show in the kernel value
 
     def __cinit__(self, Formula formula, GemmRows X, GemmRows Z):
-        self.formula, self.X, self.Z = formula, X, Z
+        self.formula = formula
+        self.X, self.Z = X, Z
         self.x, self.z = as_matrix[double](X.moved), as_matrix[double](Z.moved)
         self.rows, self.cols = self.x.rows, self.z.rows
         # With very many features, packing the operands costs more than leaving L2 does.
-        self.height = 256 if self.x.cols < 512 else 512
+        self.height = GEMM_SIDE if self.x.cols < 2 * GEMM_SIDE else 2 * GEMM_SIDE
         self.area = self.height * self.height
         self.harmless = 2 / formula.scale if formula.profile == DECAY else 0
 

@@ -119,7 +119,7 @@ cdef void multiply_tiles(
     while start < stop:
         at = locate(grid, start, memory)
         at.tile = tiles.read(at.row, at.col, at.tile)
-        gemm(1, at.tile, rows_of(V, at.col, at.tile.cols), 1, rows_of(out, at.row, at.tile.rows))
+        multiply_tile(at.tile, below(V, at.col), below(out, at.row), nothing(), nothing())
         start += step
 
 

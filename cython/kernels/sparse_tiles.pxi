@@ -32,19 +32,18 @@ cdef class Compressed:
 
 @cython.final
 cdef class SparseRows:
-    """CSR rows, with alone(x) for each."""
+    """CSR rows, with alone(x) for each, which is written to `alone`."""
 
     cdef Compressed csr
-    cdef Scratch memory
-    cdef double* alone
+    cdef double[::1] alone
     cdef Py_ssize_t count
 
-    def __cinit__(self, Formula formula, Compressed csr):
+    def __cinit__(self, Formula formula, Compressed csr, double[::1] alone):
         cdef Py_ssize_t i, p
         cdef double weight
-        self.csr, self.count = csr, csr.starts.shape[0] - 1
-        self.memory = Scratch(1, self.count)
-        self.alone = self.memory.part(0)
+        self.csr = csr
+        self.count = csr.starts.shape[0] - 1
+        self.alone = alone
         for i in range(self.count):
             self.alone[i] = 0
             for p in range(csr.starts[i], csr.starts[i + 1]):
@@ -80,7 +79,9 @@ cdef class SparseTiles(Tiles):
     cdef Compressed columns
 
     def __cinit__(self, Formula formula, SparseRows X, SparseRows Z, Compressed columns):
-        self.formula, self.X, self.Z, self.columns = formula, X, Z, columns
+        self.formula = formula
+        self.X, self.Z = X, Z
+        self.columns = columns
         self.rows, self.cols = X.count, Z.count
         self.height, self.area = 4, 4 * SMALL_TILE  # wide, to spread the cost of each seek
 

@@ -56,9 +56,10 @@ cdef inline void* column_from(Matrix A, Py_ssize_t row, Py_ssize_t col) noexcept
 
 
 cdef void multiply_tile(Matrix K, Matrix V, Matrix KV, Matrix U, Matrix KtU) noexcept nogil:
-    """KV += K V and KtU += Kᵀ U, for column-major matrices, of which one pair may be `nothing`."""
+    """KV += K V and KtU += Kᵀ U, where one pair of matrices may be `nothing`."""
     cdef Py_ssize_t columns = max(V.cols, U.cols), j, part, row
-    cdef Py_ssize_t swept = K.cols - K.cols % STRIP if columns <= FEW_COLUMNS else 0
+    cdef bint contiguous = V.row_step == KV.row_step == U.row_step == KtU.row_step == 1
+    cdef Py_ssize_t swept = K.cols - K.cols % STRIP if contiguous and columns <= FEW_COLUMNS else 0
     cdef Matrix rows, rest = cols_of(K, swept, K.cols)
     for part in range(ceil_div(K.rows, SWEEP_ROWS) if swept else 0):
         row = part * SWEEP_ROWS

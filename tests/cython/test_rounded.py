@@ -14,7 +14,7 @@ def assert_product(kernel, X, targets=1, stored=False, form=np.asarray, toleranc
     rng = np.random.default_rng(0)
     V = np.asfortranarray(rng.normal(size=(len(X), targets)) * np.geomspace(1e-60, 1e60, targets))
     ridge = rng.uniform(size=len(X))
-    system = System(Gram(kernel._basis(kernel._prepared(form(X)))), ridge)
+    system = System(Gram(kernel._basis(kernel._encoded(form(X)))), ridge)
     with Run() as run:
         if stored:
             system.gram.rounded.store(run)

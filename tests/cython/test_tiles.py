@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from cykrr import RBF, KRRModel, Laplacian, Matern, Polynomial
 from cykrr._operators import compiled
+from cykrr._runtime.run import Run
 
 # Rows of X, rows of Z and features: around strips (16, 32, 64), tiles (4, 16, 64, 192, 256, 2048)
 # and feature blocks (32).
@@ -120,3 +121,32 @@ def test_rows_that_barely_differ(kernel, rows):
 @pytest.mark.parametrize("kernel", DISTANCE_KERNELS, ids=repr)
 def test_distances_that_overflow_give_zero(kernel, rows):
     assert_array_equal(kernel(rows(np.array([[1e200], [-1e200], [0]]))), np.eye(3))
+
+
+def test_every_term_and_profile_has_its_branches(core):
+    """A case that a dispatch has forgotten gives NaN, as does one that it has never heard of."""
+    X = half_zeros(5, 20) + 0.1
+
+    def values_and_gradient(term, profile):
+        basis = compiled.compiled_basis(core.Formula(term, profile, 0.5, None), X)
+        with Run() as run:
+            return np.append(basis.block(X, run), basis.gradient(X, np.ones((5, 1)), run))
+
+    for term in core.Term:
+        for profile in core.Profile:
+            assert np.isfinite(values_and_gradient(term, profile)).all()
+    assert np.isnan(values_and_gradient(len(core.Term), core.Profile.DECAY)).all()
+    assert np.isnan(values_and_gradient(core.Term.PRODUCT, len(core.Profile))).all()
+
+
+@pytest.mark.parametrize("offset", [0, 1e8])
+@pytest.mark.parametrize("kernel", DISTANCE_KERNELS, ids=repr)
+def test_gradients_of_wide_rows(kernel, offset, rows):
+    """Against central differences, on rows that are exact with and without the offset."""
+    X, Z = (np.round(64 * half_zeros(n, 40)) / 64 for n in (3, 70))
+    X += 1 / 128
+    V, steps = np.random.default_rng(0).normal(size=(70, 2)), 1e-6 * np.eye(40)
+    expected = [(gram(kernel, X + h, Z) - gram(kernel, X - h, Z)) @ V / 2e-6 for h in steps]
+    with Run(max_memory="100kB") as run:
+        found = kernel._basis(rows(Z + offset)).gradient(rows(X + offset), V, run)
+    assert_allclose(found, np.swapaxes(expected, 0, 1), atol=1e-8)

@@ -94,9 +94,6 @@ class Basis(ABC):
         """The (rows, features, targets) gradient of (factor * K(X, Z)) V, for a fixed `factor`."""
         raise TypeError("this kernel's derivative is unknown")
 
-    def add_gradient(self, X: Rows, V: Array, out: Array, run: Run) -> None:
-        out += self.gradient(X, V, run).reshape(out.shape)
-
     def share_of_copies(self, rows: Rows) -> float:
         """The `temporary_bytes` of copying each query, if it is like these rows."""
         return stored_bytes(rows) / self.size**2
@@ -131,9 +128,6 @@ class Basis(ABC):
         """out += K(X, Z) V."""
         flops = len(out) * self.size * (self.flops + 2 * V.shape[1])
         core.add_product(self.tiles(X), V, out, run.threads(flops))
-
-
-CompiledBasis = Basis
 
 
 class RoundedBasis(Basis):

@@ -161,7 +161,7 @@ class SparseBasis(CompiledBasis):
     def _pack(self, X: Rows) -> core.SparseRows:
         from scipy.sparse import csr_array
 
-        return core.SparseRows(self.formula, compressed(csr_array(X)))
+        return core.SparseRows(self.formula, compressed(csr_array(X)), np.empty(X.shape[0]))
 
     def _tiles(self, formula: core.Formula, X: Rows) -> core.Tiles:
         return core.SparseTiles(formula, self._pack(X), self._packed, self._columns)

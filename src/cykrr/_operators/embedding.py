@@ -1,7 +1,7 @@
 """Rows as float32 arithmetic can take them: centred, and in the kernel's own units.
 
-Rounding then moves a kernel value by about 6e-8 of its row's `reach`. Only pairs that are close
-have a value to speak of, so it is enough to mark the rows of one side as too far.
+Rounding then moves a kernel value by about 6e-8 of its row's reach from the centre.
+Only close pairs have a value to speak of, so it is enough to mark one side's rows as too far.
 """
 
 import numpy as np
@@ -34,24 +34,28 @@ class Embedding:
     def _term(self, given: core.Term) -> core.Term:
         return given
 
-    def _moved(self, X: Array) -> Array:
+    def _moved(self, X: Array, spare: int = 0) -> tuple[Reals, Reals]:
+        """The rows in float32, with `spare` more columns that hold 1; and their squared lengths."""
+        out = np.ones((len(X), X.shape[1] + spare), np.float32)
         with np.errstate(over="ignore"):
-            moved: Array = np.clip((X - self._centre) * self._unit, -LARGEST, LARGEST)
-        return moved
+            moved = X - self._centre
+            moved *= self._unit
+        np.clip(moved, -LARGEST, LARGEST, out=moved)
+        out[:, : X.shape[1]] = moved
+        return out, np.einsum("ij,ij->i", moved, moved)
 
     def left(self, X: Array) -> tuple[Reals, NDArray[np.bool_]]:
         """The rows as the formula's first argument, and which of them are too far."""
-        moved = self._moved(X)
-        reach = np.sqrt(np.einsum("ij,ij->i", moved, moved))
-        return moved.astype(np.float32), reach > MAX_REACH
+        moved, squares = self._moved(X)
+        return moved, squares > MAX_REACH**2
 
     def right(self, Z: Array) -> Reals:
         """The rows as the formula's second argument."""
-        return self._moved(Z).astype(np.float32)
+        return self._moved(Z)[0]
 
 
 class Expansion(Embedding):
-    """|x - z|² = (-2x, |x|², 1) · (z, 1, |z|²): half the arithmetic, but a squared reach."""
+    """|x - z|² = (x, |x|², 1) · (-2z, 1, |z|²): half the arithmetic, but a squared reach."""
 
     term_flops = 0.6
 
@@ -59,15 +63,15 @@ class Expansion(Embedding):
         return core.Term.PRODUCT
 
     def left(self, X: Array) -> tuple[Reals, NDArray[np.bool_]]:
-        moved = self._moved(X)
-        squares = np.einsum("ij,ij->i", moved, moved)[:, None]
-        parts = (-2 * moved, squares, np.ones_like(squares))
-        return np.hstack(parts, dtype=np.float32), squares[:, 0] > MAX_REACH
+        moved, squares = self._moved(X, spare=2)
+        moved[:, -2] = squares
+        return moved, squares > MAX_REACH
 
     def right(self, Z: Array) -> Reals:
-        moved = self._moved(Z)
-        squares = np.einsum("ij,ij->i", moved, moved)[:, None]
-        return np.hstack((moved, np.ones_like(squares), squares), dtype=np.float32)
+        moved, squares = self._moved(Z, spare=2)
+        moved[:, :-2] *= -2
+        moved[:, -1] = squares
+        return moved
 
 
 def embed(formula: core.Formula, rows: Rows) -> Embedding | None:

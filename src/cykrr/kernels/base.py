@@ -14,7 +14,7 @@ from cykrr._operators.basis import Basis, FunctionBasis, finite, stored_bytes
 from cykrr._operators.composite import EncodedBasis, ProductBasis, SumBasis
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows, TableLike
-from cykrr.kernels.interface import NEEDS_DEFINITE, KernelInterface  # noqa: F401
+from cykrr.kernels.interface import KernelInterface
 
 PROBED_ROWS = 8  # on which a function of one block is compared with that of two
 

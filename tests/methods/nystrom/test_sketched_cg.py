@@ -80,7 +80,7 @@ def test_falls_through_when_rounding_is_in_the_way(iterating):
 def test_falls_through_when_too_slow(monkeypatch):
     monkeypatch.setattr(sketched_cg, "plan", lambda *_: sketched_cg.Plan(0.01, 3))
     model = KRRModel(n_centers=100).fit(X, y)
-    assert "after 3 passes" in model.fit_report_.abandoned[0]
+    assert "after 4 passes" in model.fit_report_.abandoned[0]
     assert_array_equal(model.dual_coef_, model.set_params(solver="cholesky").fit(X, y).dual_coef_)
 
 
@@ -126,3 +126,30 @@ def test_an_offset_in_y_does_not_loosen_the_tolerance(iterating, offset, interce
     found = model.fit(X, y + offset).predict(QUERIES)
     expected = model.set_params(solver="cholesky").fit(X, y + offset).predict(QUERIES)
     assert_allclose(found, expected, rtol=0, atol=1e-6 * y.std())
+
+
+@pytest.fixture
+def precisions(monkeypatch):
+    """Iterate in float32 on few rows, and record whether each pass's tiles were float32."""
+    seen, add = [], core.add_residual_product
+    monkeypatch.setattr(sketched_cg, "plan", lambda *_: sketched_cg.Plan(0.4, 60, 1e-3))
+    monkeypatch.setattr(
+        core, "add_residual_product", lambda *args: (seen.append(args[0].single), add(*args))
+    )
+    return seen
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("kernel", [RBF(gamma=2), Laplacian(), Laplacian() + RBF(columns=[0])])
+def test_float32_passes_reach_the_same_tolerance(precisions, kernel, intercept):
+    targets = Y * [1, 1e-200, 1e200, 1, 1]
+    assert_converges(X, targets, kernel=kernel, fit_intercept=intercept, alpha=[0, 1e-6, 1, 1, 1e4])
+    assert np.mean(precisions) > 0.6
+    assert not precisions[-1]
+
+
+@pytest.mark.parametrize("scale", [1e-40, 1, 1e40])
+@pytest.mark.parametrize("gamma", [0.03, 2])
+def test_float64_takes_over_where_float32_fails(precisions, gamma, scale):
+    weights = scale * 10 ** np.random.default_rng(0).uniform(-4, 2, len(y))
+    assert_converges(X, y, weights, kernel=RBF(gamma=gamma), alpha=0.1 * scale)

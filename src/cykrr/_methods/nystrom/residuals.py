@@ -10,7 +10,7 @@ from cykrr._methods.nystrom.features import Columns, Features
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._solvers.acceptance import EPS
-from cykrr._types import Array
+from cykrr._types import Array, Reals
 
 
 def _sums(
@@ -28,16 +28,16 @@ def _sums(
     basis = columns.basis.rounded() if scaling is None else columns.basis
     targets = len(shift)
     total = np.zeros((len(dual) + 1, targets))
-    negated = np.asfortranarray(-dual, basis.dtype)
+    negated: Reals = (-dual).astype(basis.dtype, "F")
     flops = basis.size * (basis.flops + 4 * targets)
     for X, y, weights in chunk.blocks(flops, basis.size * basis.temporary_bytes, "pass", run):
         y = np.zeros_like(y) if scaling is None else (y - scaling[0]) / scaling[1]
-        r = np.asfortranarray(y - shift, basis.dtype)
+        r: Reals = (y - shift).astype(basis.dtype, "F")
         part = np.zeros_like(dual)
         tiles = basis.tiles(columns.space.encode(X))
         core.add_residual_product(tiles, weights, negated, r, part, run.threads(flops * len(y)))
         part[: columns.intercept] = r.sum(axis=0, dtype=float)
-        total += np.vstack([part, np.einsum("ij,ij->j", r, r, dtype=float)])
+        total += np.vstack([part, np.square(r, dtype=np.float64).sum(axis=0)])
     return total
 
 

@@ -65,6 +65,6 @@ def _of_chunk(
 
 
 def sketch(residuals: Residuals, share: float, rounded: bool, run: Run) -> Equations:
-    """The equations of these residuals, from this share of sums to rows; in float32 if `rounded`."""
+    """The residuals' equations, from this share of sums to rows; in float32 if `rounded`."""
     source, features, _, offset, unit = residuals
     return source.sum(partial(_of_chunk, features, offset, unit, share, rounded), run)

@@ -37,9 +37,10 @@ TOLERANCE = 1e-6
 MAX_ROUNDING = 5  # tolerances; from about 20, even two direct solves differ by half of one
 STALL = 0.5  # of the error three passes earlier
 
-MAX_DRIFT = 0.1  # of a float32 product: beyond it, every other pass would be in float64
+MAX_DRIFT = 0.02  # of a float32 product; at 0.03, iterations were seen to stall
 WEIGHT_RANGE = 1e6  # of the mean weight about 1, within which sums of squares fit float32
-ROUNDED_PASS = 0.6  # the mean cost of a pass, when most are in float32
+ROUNDED_COST = 0.6  # of the sketch and the passes, when all but a few are in float32
+FIRST_ERROR = 0.3  # the noise in a row, as a share of the deviation of y
 
 SKETCH_FLOPS = 40  # adding a kernel value to its sums
 PRODUCT_FLOPS = 6  # multiplying a kernel value by one target, both ways
@@ -56,16 +57,17 @@ class Plan(NamedTuple):
         return self.drift < MAX_DRIFT
 
 
-def _drift(features: Features, weight: float, alpha: float) -> float:
-    """The likely relative error of H P in float32, for rows of this total weight.
+def _drift(features: Features, n: int, alpha: float) -> float:
+    """The likely relative error of H P in float32.
 
     The pivots d stand for the eigenvalues of the centres' matrix. In terms of k(x), those of H are
-    then about (weight / m) d² + alpha d, and each magnifies an equal share of the rounding.
+    then about (n / m) d² + alpha d, and each magnifies an equal share of the rounding. On real and
+    generated rows, the measured error was within a factor of three of this.
     """
     pivots = features.lower.diagonal() ** 2
-    eigenvalues = pivots * (pivots * weight / features.size + alpha)
+    eigenvalues = pivots * (pivots * n / features.size + alpha)
     rounding = np.finfo(np.float32).eps * features.columns.largest()
-    return float(rounding * np.sqrt(np.sum(1 / eigenvalues) * weight / features.size))
+    return float(rounding * np.sqrt(np.sum(1 / eigenvalues)))
 
 
 def plan(source: Source, n: int, features: Features, alphas: Array, run: Run) -> Plan | None:
@@ -81,14 +83,17 @@ def plan(source: Source, n: int, features: Features, alphas: Array, run: Run) ->
     visit = n * (m * basis.flops + source.row_flops) + PASS_FLOPS
     direct = visit + 2 * n * m * (m + targets)
     one_pass = visit + n * m * (PRODUCT_FLOPS * min(targets, 4) + 4 * max(targets - 4, 0))
+    is_quicker = basis.rounded().flops < basis.flops
+    drift = _drift(features, n, alphas.min()) if is_quicker else math.inf
 
     def cost(sums: float) -> float:
         rate = math.sqrt(m / sums)
-        passes = 1 + math.log(TOLERANCE / (0.3 * rate * math.sqrt(n))) / math.log(rate)
-        return visit + n * m * SKETCH_FLOPS + 2 * sums * m**2 + passes * one_pass
+        passes = 1 + math.log(TOLERANCE / (FIRST_ERROR * rate * math.sqrt(n))) / math.log(rate)
+        work = visit + n * m * SKETCH_FLOPS + 2 * sums * m**2 + passes * one_pass
+        return ROUNDED_COST * work if drift < MAX_DRIFT else work
 
     sums = min((4 * m * 1.5**step for step in range(20)), key=cost)
-    return Plan(sums / n, math.ceil(direct / one_pass)) if cost(sums) < direct else None
+    return Plan(sums / n, math.ceil(direct / one_pass), drift) if cost(sums) < direct else None
 
 
 def _tolerance(summary: Summary, features: Features, alphas: Array) -> Array:
@@ -177,7 +182,8 @@ def solve(
     """θ, for y less its mean if there is an intercept; or `Unsolved`."""
     offset = summary.y.mean * features.columns.intercept
     residuals = Residuals(source, features, alphas, offset, _tolerance(summary, features, alphas))
-    if plan.is_rounded:
+    mean_weight = summary.y.weight / summary.size
+    if plan.is_rounded and 1 / WEIGHT_RANGE < mean_weight < WEIGHT_RANGE:
         with suppress(Unsolved):
             return _solve(residuals, plan, run)
     return _solve(residuals, plan._replace(drift=math.inf), run)

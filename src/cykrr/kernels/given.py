@@ -1,1 +1,0 @@
-from cykrr.kernels.base import Function  # noqa: F401
