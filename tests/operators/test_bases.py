@@ -12,7 +12,7 @@ from cykrr import RBF, Cosine, KRRModel, Laplacian
 
 
 def test_a_matrix_that_is_symmetric_only_to_float32_rounding():
-    X = np.random.default_rng(0).normal(5, 1, (200, 20)).astype(np.float32)
+    X = np.random.default_rng(0).normal(12, 1, (200, 20)).astype(np.float32)
     norms = (X * X).sum(axis=1)
     K = np.exp(-0.02 * (norms[:, None] - 2 * X @ X.T + norms))
     assert abs(K - K.T).max() > 1e-6
@@ -40,7 +40,8 @@ def test_a_function_is_called_on_blocks_that_fit():
     "kernel", [RBF(), Laplacian(), Cosine(), RBF(columns=range(99)) + Laplacian()], ids=repr
 )
 @pytest.mark.parametrize(
-    ("shape", "density"), [((5000, 100), 1), ((256, 3000), 1), ((256, 3000), 0.2), ((999, 3000), 0.05)]
+    ("shape", "density"),
+    [((5000, 100), 1), ((256, 3000), 1), ((256, 3000), 0.2), ((999, 3000), 0.05)],
 )
 def test_a_kernel_knows_the_memory_of_its_basis(kernel, shape, density):
     X = random_array(shape, density=density, format="csr", random_state=0)

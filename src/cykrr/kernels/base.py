@@ -119,7 +119,7 @@ class Function(Kernel):
 
     _refusals = (
         Kernel._refusals
-        | dict.fromkeys(["predict_gradient", "effects"], "its derivative is unknown")
+        | {"predict_gradient": "its derivative is unknown"}
         | {"save": "a model file holds no code. Use pickle instead"}
     )
 
