@@ -4,6 +4,7 @@ project(cykrr LANGUAGES C)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(Cython MODULE REQUIRED)
 include(UseCython)
+include(CheckSymbolExists)
 
 option(CYKRR_OPENMP "Use OpenMP if the compiler has it" ON)
 option(CYKRR_CHECKED "Build with bounds checks and AddressSanitizer" OFF)
@@ -16,6 +17,7 @@ if(SKBUILD_SABI_COMPONENT)
 endif()
 
 set(directives cdivision=True,wraparound=False,initializedcheck=False,auto_pickle=False)
+string(APPEND directives ,freethreading_compatible=True)  # the core has no global state
 if(CYKRR_CHECKED)
   add_compile_options(-g -fsanitize=address)
   add_link_options(-fsanitize=address)
@@ -37,6 +39,10 @@ endif()
 function(add_cython_module name source)
   cython_transpile(cython/${source} LANGUAGE C MODULE_NAME cykrr.${name} OUTPUT ${name}.c
                    CYTHON_ARGS -3 -X ${directives} OUTPUT_VARIABLE c_file)
+  if(CYTHON_VERSION VERSION_LESS 3.3)
+    add_custom_command(OUTPUT ${c_file} APPEND COMMAND ${CMAKE_COMMAND} -DSOURCE=${c_file}
+                       -P ${PROJECT_SOURCE_DIR}/cython/allow_recursion.cmake)
+  endif()
   python_add_library(${name} MODULE ${c_file} WITH_SOABI ${stable_abi})
   target_include_directories(${name} PRIVATE cython)
   target_compile_options(${name} PRIVATE ${ARGN})
@@ -47,7 +53,10 @@ endfunction()
 add_cython_module(_platform platform.pyx)
 add_cython_module(_core_baseline core.pyx)
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+# Ask the compiler: in a cross build on macOS or Windows, CMAKE_SYSTEM_PROCESSOR is the host's.
+check_symbol_exists(__x86_64__ "" TARGETS_X86_64)
+check_symbol_exists(_M_X64 "" TARGETS_X64)
+if(TARGETS_X86_64 OR TARGETS_X64)
   if(MSVC)
     add_cython_module(_core_avx2 core.pyx /arch:AVX2 /fp:contract)
     add_cython_module(_core_avx512 core.pyx /arch:AVX512 /fp:contract)

@@ -44,7 +44,13 @@
 #define HAS_OPENMP 1
 #else
 #define HAS_OPENMP 0
-#define omp_get_max_threads() 1
+#define omp_get_max_threads() INT_MAX
+#endif
+
+#if defined(_OPENMP) && _OPENMP >= 201307
+#define openmp_pins_threads() (omp_get_proc_bind() != omp_proc_bind_false)
+#else
+#define openmp_pins_threads() 0
 #endif
 
 #if defined(_OPENMP) && defined(__GNUC__) && !defined(__clang__)

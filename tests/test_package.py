@@ -29,3 +29,12 @@ def test_the_environment_sets_the_simd_level_and_the_threads(python):
 def test_optional_modules_load_on_first_use(python):
     code = "import cykrr; print(cykrr.plot.__name__, cykrr.sklearn.__name__, hasattr(cykrr, 'x'))"
     assert python(code).stdout == "cykrr.plot cykrr.sklearn False\n"
+
+
+def test_a_scipy_with_64_bit_blas_is_refused(python):
+    done = python("""
+        import scipy
+        scipy.show_config(mode="dicts")["Build Dependencies"]["blas"]["cython blas ilp64"] = True
+        import cykrr
+    """)
+    assert "ImportError: cykrr calls BLAS with 32-bit integers" in done.stderr

@@ -13,15 +13,38 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-latest, ubuntu-24.04-arm, macos-latest, windows-latest]
+        include:
+          - { os: ubuntu-latest, arch: x86_64 }
+          - { os: ubuntu-24.04-arm, arch: aarch64 }
+          - { os: macos-latest, arch: arm64, conda: osx-arm64 }
+          - { os: macos-latest, arch: x86_64, conda: osx-64 }
+          - { os: windows-latest, arch: AMD64 }
     runs-on: ${{ matrix.os }}
+    env:
+      CIBW_ARCHS: ${{ matrix.arch }}
+      # A wheel without OpenMP is an error, not a slower wheel.
+      CIBW_CONFIG_SETTINGS: cmake.define.CMAKE_REQUIRE_FIND_PACKAGE_OpenMP=ON
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
         with:
-          python-version: "3.12"
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      # Apple's compiler has no OpenMP runtime. Homebrew's would tie the wheel to the newest macOS.
+      - name: Install libomp
+        if: runner.os == 'macOS'
+        run: |
+          prefix="$RUNNER_TEMP/libomp"
+          brew install micromamba
+          micromamba create -y -p "$prefix" -c conda-forge --platform ${{ matrix.conda }} llvm-openmp
+          {
+            echo "OpenMP_ROOT=$prefix"
+            echo "LDFLAGS=-Wl,-rpath,$prefix/lib"
+            echo "MACOSX_DEPLOYMENT_TARGET=12.0"
+          } >> "$GITHUB_ENV"
       - run: pip install cibuildwheel && cibuildwheel
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
-          name: wheels-${{ matrix.os }}
+          name: wheels-${{ matrix.os }}-${{ matrix.arch }}
           path: wheelhouse/*.whl

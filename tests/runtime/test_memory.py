@@ -1,8 +1,11 @@
 """The memory budget, and a container's limits."""
 
 import math
+import sys
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 from reference import sample
 
@@ -21,8 +24,7 @@ def cgroups(tmp_path, monkeypatch):
 
     monkeypatch.setattr(container, "ROOT", tmp_path)
     monkeypatch.setattr(container, "MEMBERSHIP", tmp_path / "self")
-    for name in ("memory_limit", "cpu_limit"):
-        monkeypatch.setattr(container, name, getattr(container, name).__wrapped__)  # uncached
+    monkeypatch.setattr(container, "cpu_limit", container.cpu_limit.__wrapped__)  # uncached
     return write
 
 
@@ -52,7 +54,60 @@ VERSION_2 = {
 )
 def test_container_limits(cgroups, files, memory, cores):
     cgroups(files)
-    assert (container.memory_limit(), container.cpu_limit()) == (memory, cores)
+    assert (container.memory(math.inf)[0], container.cpu_limit()) == (memory, cores)
+
+
+FOUR_GB = {"self": "0::/pod/job", "pod/memory.max": "4000000000", "pod/job/memory.max": "max"}
+NEARLY_FULL = FOUR_GB | {"pod/memory.current": "3800000000"}
+NEARLY_FULL_1 = {
+    "self": "5:memory:/",
+    "memory/memory.limit_in_bytes": "4000000000",
+    "memory/memory.usage_in_bytes": "3800000000",
+}
+FILES = "active_file 3000000000\ninactive_file 700000000"
+
+
+@pytest.mark.parametrize(
+    ("files", "budget"),
+    [
+        pytest.param({}, 12e9, id="no container"),
+        pytest.param(FOUR_GB, 3e9, id="empty"),
+        pytest.param(FOUR_GB | {"pod/job/memory.high": "1000000000"}, 750e6, id="memory.high"),
+        pytest.param(NEARLY_FULL, 180e6, id="other workers"),
+        pytest.param(NEARLY_FULL_1, 180e6, id="other workers, version 1"),
+        pytest.param(NEARLY_FULL | {"pod/memory.stat": FILES}, 3e9, id="mapped files"),
+        pytest.param(
+            NEARLY_FULL_1 | {"memory/memory.stat": "active_file 5\ntotal_active_file 3700000000"},
+            3e9,
+            id="mapped files, version 1",
+        ),
+        pytest.param(
+            NEARLY_FULL | {"pod/memory.stat": "file 3700000000\nshmem 3700000000"},
+            180e6,
+            id="shared memory",
+        ),
+    ],
+)
+def test_the_budget_is_the_room_that_is_left(cgroups, files, budget, monkeypatch):
+    cgroups(files)
+    machine = SimpleNamespace(total=16e9, available=15e9)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: machine)
+    assert memory.default_budget(threads=1) == pytest.approx(budget)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these limits")
+@pytest.mark.parametrize(("limit", "field"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
+def test_a_fit_keeps_within_ulimit(limit, field, python):
+    done = python(f"""
+        import resource, numpy as np, psutil, cykrr
+        X = np.random.default_rng(0).normal(size=(20_000, 2))
+        size = psutil.Process().memory_info().{field} + 10**9
+        resource.setrlimit(resource.{limit}, (size, size))
+        model = cykrr.KRRModel(n_threads=2).fit(X, X[:, 0])
+        residuals = X[:50, 0] - model.predict(X[:50])
+        print(np.allclose(residuals, model.alpha * model.dual_coef_[:50], atol=1e-6))
+    """)
+    assert (done.stdout, done.stderr) == ("True\n", "")
 
 
 def test_a_small_container_limits_the_defaults(cgroups):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,8 +13,16 @@ from reference import sample
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from cykrr import KRRModel, LinAlgError
+from cykrr._runtime import container, threads
+from cykrr._runtime.run import Run
 
 X, y = sample(500)
+
+needs_openmp = pytest.mark.skipif(not threads.HAS_OPENMP, reason="needs OpenMP")
+needs_two_cores = pytest.mark.skipif(
+    sys.platform != "linux" or min(len(os.sched_getaffinity(0)), container.cpu_limit()) < 2,
+    reason="needs an affinity of two cores",
+)
 
 
 def blas_threads():
@@ -29,6 +38,85 @@ def blas_settings_survive():
 
 
 pytestmark = pytest.mark.usefixtures("blas_settings_survive")
+
+
+def blas_threads_in_a_run(n_threads=None):
+    with Run(n_threads) as run:
+        run.threads()
+        return set(blas_threads())
+
+
+def test_blas_is_held_on_any_thread_while_another_has_set_a_limit():
+    assert blas_threads_in_a_run(1) <= {1}
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(blas_threads_in_a_run, 1).result() <= {1}
+
+
+def test_overlapping_runs_each_hold_blas_and_restore_it():
+    def on(pool, call, *arguments):
+        return pool.submit(call, *arguments).result()
+
+    first_run, second_run = Run(1), Run(1)
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        before = on(first, blas_threads), on(second, blas_threads)
+        on(first, first_run.threads)
+        on(second, second_run.threads)
+        on(first, first_run.__exit__)
+        during = on(second, blas_threads)
+        on(second, second_run.__exit__)
+        assert set(during) <= {1}
+        assert (on(first, blas_threads), on(second, blas_threads)) == before
+
+
+def test_a_limit_that_ends_during_a_run_does_not_come_back():
+    run, before = Run(1), blas_threads()
+    with ThreadPoolExecutor(1) as pool:
+        with threadpool_limits(3, "blas"):
+            pool.submit(run.threads).result()
+        pool.submit(run.__exit__).result()
+    assert blas_threads() == before
+
+
+def test_without_openmp_blas_has_the_threads(monkeypatch):
+    monkeypatch.setattr(threads, "HAS_OPENMP", False)
+    assert blas_threads_in_a_run(2) == set(blas_threads())
+    assert blas_threads_in_a_run(1) <= {1}
+    with Run(2) as run:
+        assert run.threads() == 1
+
+
+@needs_openmp
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_call_within_a_call_takes_the_same_threads(count):
+    with Run(count) as outer, Run() as inner:
+        assert outer.threads() == inner.threads() == count
+
+
+@needs_openmp
+def test_a_limit_on_openmp_is_followed():
+    with threadpool_limits(1, "openmp"), Run() as run:
+        assert run.threads() == 1
+
+
+@needs_two_cores
+def test_the_affinity_is_followed_after_import(python, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    done = python("""
+        import os
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, cores[:1])
+        import cykrr
+        for count in (2, 1):
+            os.sched_setaffinity(0, cores[:count])
+            print(cykrr.build_info()["threads"])
+    """)
+    assert done.stdout == "2\n1\n"
+
+
+@needs_two_cores
+def test_pinned_threads_are_all_used(python):
+    code = "import cykrr; print(cykrr.build_info()['threads'])"
+    assert python(code, OMP_PROC_BIND="true", OMP_NUM_THREADS="2").stdout == "2\n"
 
 
 def test_fits_on_several_python_threads():

@@ -1,12 +1,16 @@
 """The memory budget."""
 
+import math
 import re
+import sys
 from numbers import Real
 
 from cykrr._runtime import container
 
 SAFE_SHARE = 0.75  # of the machine's or the container's memory
+FREE_SHARE = 0.9  # of what is free now
 ALWAYS_AVAILABLE = 64e6  # a job this small does not ask the system
+THREAD_ADDRESS_SPACE = 110e6  # a stack of 8 MiB, a malloc arena of 64 and an OpenBLAS buffer of 32
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
@@ -34,11 +38,26 @@ def format_size(size: float) -> str:
     return f"{size:,.0f} bytes"
 
 
-def default_budget() -> float:
+def default_budget(threads: int) -> float:
     """A safe share of the machine's or container's memory, and no more than is free."""
     import psutil
 
     machine = psutil.virtual_memory()
-    limit = min(machine.total, container.memory_limit())
-    unused = min(machine.available, limit - psutil.Process().memory_info().rss)
-    return max(ALWAYS_AVAILABLE, min(SAFE_SHARE * limit, 0.9 * unused))
+    limit, unused = container.memory(machine.total)
+    free = min(machine.available, unused, _unused_address_space(threads))
+    return max(ALWAYS_AVAILABLE, min(SAFE_SHARE * limit, FREE_SHARE * free))
+
+
+def _unused_address_space(threads: int) -> float:
+    """The bytes that `ulimit -v` and `ulimit -d` leave for arrays, or infinity."""
+    unused = math.inf
+    if sys.platform == "linux":
+        import psutil
+
+        process = psutil.Process()
+        for resource, field in ((psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data")):
+            limit, _ = process.rlimit(resource)
+            if limit != psutil.RLIM_INFINITY:
+                unused = min(unused, limit - getattr(process.memory_info(), field))
+    # The threads may have their space already, so they are not left more than half.
+    return max(unused - threads * THREAD_ADDRESS_SPACE, unused / 2)

@@ -10,9 +10,15 @@ T = TypeVar("T")
 QUIET_SECONDS = 2.0  # "auto" shows nothing until a call has run this long
 
 
-def someone_is_watching() -> bool:
-    """Whether standard error is a terminal, or this is a notebook."""
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+def can_show(*, only_if_watched: bool) -> bool:
+    """Whether standard error takes a bar. A terminal or a notebook counts as watched."""
+    try:
+        if only_if_watched and not ("ipykernel" in sys.modules or sys.stderr.isatty()):
+            return False
+        sys.stderr.write("")
+    except (AttributeError, OSError, ValueError):  # it is None, closed, or not a whole file
+        return False
+    return True
 
 
 def with_bar(items: Sequence[T], label: str, show_from: float, total: int) -> Iterator[T]:

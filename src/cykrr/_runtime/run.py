@@ -9,8 +9,8 @@ from typing import Self, TypeVar
 import numpy as np
 
 from cykrr._runtime import memory
-from cykrr._runtime import progress as _progress
-from cykrr._runtime.threads import blas_limit, thread_count
+from cykrr._runtime.progress import QUIET_SECONDS, can_show, with_bar
+from cykrr._runtime.threads import Team, thread_count
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Run:
         if not (isinstance(seed, (int, Integral)) and seed >= 0):
             raise ValueError(f"random_state must be an integer from 0 up, or None, not {seed!r}")
         self._n_threads = n_threads
-        self._threads = 0  # not yet taken
+        self._team: Team | None = None  # until the first large job
         self._budget = None if max_memory is None else memory.parse_size(max_memory)
         self._progress = progress
         self._started = time.monotonic()
@@ -48,18 +48,17 @@ class Run:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._threads:
-            self._threads = 0
-            blas_limit.release()
+        if self._team:
+            self._team.disband()
+            self._team = None
 
     def threads(self, flops: float = np.inf) -> int:
         """The threads for a job of this size. From the first large job on, BLAS keeps to one."""
         if flops < SERIAL_FLOPS:
             return 1
-        if not self._threads:
-            self._threads = thread_count(self._n_threads)
-            blas_limit.acquire()
-        return self._threads
+        if not self._team:
+            self._team = Team(thread_count(self._n_threads))
+        return self._team.ready()
 
     def for_workers(self) -> Callable[[], "Run"]:
         """Starts the run of one Dask task. Dask fills the cores, so a task takes one by default."""
@@ -73,7 +72,7 @@ class Run:
     def budget(self) -> float:
         """Bytes of working memory."""
         if self._budget is None:
-            self._budget = memory.default_budget()
+            self._budget = memory.default_budget(thread_count(self._n_threads))
         return self._budget
 
     def fits(self, size: float) -> bool:
@@ -91,7 +90,8 @@ class Run:
     def batch_size(self, flops: float, size: float = 0) -> int:
         """How many items of these flops and temporary bytes to take at a time."""
         room = min(BATCH_BYTES, (self._budget or np.inf) / 8)
-        count = min(BATCH_FLOPS * (self._threads or 1) / (flops + 1), room / (size + 1))
+        workers = self._team.workers if self._team else 1
+        count = min(BATCH_FLOPS * workers / (flops + 1), room / (size + 1))
         return max(1, int(count))
 
     def batches(self, count: int, flops: float, size: float, label: str) -> Iterable[slice]:
@@ -109,16 +109,15 @@ class Run:
         """
         if len(items) < 2 or not self._progress:
             return items
-        total = 0 if ends_early else len(items)
-        if self._progress != "auto":
-            return self._tracked(items, label, 0, total)
-        if _progress.someone_is_watching():
-            return self._tracked(items, label, _progress.QUIET_SECONDS, total)
-        return items
+        auto = self._progress == "auto"
+        if not can_show(only_if_watched=auto):
+            return items
+        delay = QUIET_SECONDS if auto else 0
+        return self._tracked(items, label, delay, total=0 if ends_early else len(items))
 
     def _tracked(self, items: Sequence[T], label: str, delay: float, total: int) -> Iterator[T]:
         progress, self._progress = self._progress, False
         try:
-            yield from _progress.with_bar(items, label, self._started + delay, total)
+            yield from with_bar(items, label, self._started + delay, total)
         finally:
             self._progress = progress

@@ -5,6 +5,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+import scipy
+
 from cykrr import _platform
 
 __all__ = ["LEVEL", "LEVELS", "core"]
@@ -14,6 +16,12 @@ LEVEL = os.environ.get("CYKRR_SIMD", "").strip().lower() or LEVELS[-1]
 if LEVEL not in LEVELS:
     raise ImportError(
         f"CYKRR_SIMD={LEVEL} is not available on this CPU. Unset it, or choose from {LEVELS}."
+    )
+
+if scipy.show_config(mode="dicts")["Build Dependencies"]["blas"].get("cython blas ilp64"):
+    raise ImportError(
+        "cykrr calls BLAS with 32-bit integers, but this SciPy was built for 64-bit ones (ILP64). "
+        "Install SciPy from PyPI or conda-forge."
     )
 
 if TYPE_CHECKING:
