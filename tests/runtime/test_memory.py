@@ -11,6 +11,7 @@ from reference import sample
 
 from cykrr import RBF, KRRModel, build_info
 from cykrr._runtime import container, memory
+from cykrr._runtime.run import Run
 
 
 @pytest.fixture
@@ -133,6 +134,16 @@ def test_sizes_are_read(size, expected):
 )
 def test_sizes_are_written(size, text):
     assert memory.format_size(size) == text
+
+
+def test_held_memory_comes_off_the_budget_until_its_block_ends():
+    run = Run(max_memory="10MB")
+    with run.holding(4e6, "A copy", "wait"), run.holding(2e6, "A copy", "wait"):
+        assert (run.budget, run.fits(4e6), run.fits(5e6)) == (4e6, True, False)
+        assert run.batch_size(flops=0, size=999) == 500
+        with pytest.raises(MemoryError, match=r"A third needs 11 MB.*the limit is 10 MB"):
+            run.holding(5e6, "A third", "wait")
+    assert run.budget == 10e6
 
 
 def test_a_hopeless_fit_is_refused_with_its_size_and_a_way_out():

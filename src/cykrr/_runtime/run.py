@@ -39,9 +39,10 @@ class Run:
             raise ValueError(f"random_state must be an integer from 0 up, or None, not {seed!r}")
         self._n_threads = n_threads
         self._team: Team | None = None  # until the first large job
-        self._budget = None if max_memory is None else memory.parse_size(max_memory)
+        self._limit = None if max_memory is None else memory.parse_size(max_memory)
         self._progress = progress
         self._started = time.monotonic()
+        self.held = 0.0  # bytes
         self.random_state = random_state
 
     def __enter__(self) -> Self:
@@ -62,34 +63,45 @@ class Run:
 
     def for_workers(self) -> Callable[[], "Run"]:
         """Starts the run of one Dask task. Dask fills the cores, so a task takes one by default."""
-        return partial(Run, self._n_threads or 1, self._budget)
+        return partial(Run, self._n_threads or 1, self._limit)
 
     def rng(self) -> np.random.Generator:
         """A new generator, so that no draw depends on those made before it."""
         return np.random.default_rng(self.random_state)
 
     @property
+    def limit(self) -> float:
+        """Bytes of working memory for the whole call."""
+        if self._limit is None:
+            self._limit = memory.default_budget(thread_count(self._n_threads))
+        return self._limit
+
+    @property
     def budget(self) -> float:
-        """Bytes of working memory."""
-        if self._budget is None:
-            self._budget = memory.default_budget(thread_count(self._n_threads))
-        return self._budget
+        """Bytes of the limit that no enclosing `holding` has taken."""
+        return self.limit - self.held
 
     def fits(self, size: float) -> bool:
-        return (self._budget is None and size <= memory.ALWAYS_AVAILABLE) or size <= self.budget
+        total = self.held + size
+        return (self._limit is None and total <= memory.ALWAYS_AVAILABLE) or total <= self.limit
 
     def require(self, size: float, job: str, remedy: str) -> None:
         """Refuse a job that needs more bytes than the budget."""
         if not self.fits(size):
             raise MemoryError(
-                f"{job} needs {memory.format_size(size)} of working memory, but the limit is "
-                f"{memory.format_size(self.budget)}. Raise max_memory if the machine has more, "
-                f"or {remedy}."
+                f"{job} needs {memory.format_size(self.held + size)} of working memory, but the "
+                f"limit is {memory.format_size(self.limit)}. Raise max_memory if the machine has "
+                f"more, or {remedy}."
             )
+
+    def holding(self, size: float, job: str, remedy: str) -> "_Holding":
+        """`require` these bytes, and take them off the budget during a `with` block."""
+        self.require(size, job, remedy)
+        return _Holding(self, size)
 
     def batch_size(self, flops: float, size: float = 0) -> int:
         """How many items of these flops and temporary bytes to take at a time."""
-        room = min(BATCH_BYTES, (self._budget or np.inf) / 8)
+        room = min(BATCH_BYTES, ((self._limit or np.inf) - self.held) / 8)
         workers = self._team.workers if self._team else 1
         count = min(BATCH_FLOPS * workers / (flops + 1), room / (size + 1))
         return max(1, int(count))
@@ -121,3 +133,17 @@ class Run:
             yield from with_bar(items, label, self._started + delay, total)
         finally:
             self._progress = progress
+
+
+class _Holding:
+    """A class, since `contextlib.contextmanager` would slow the smallest fits."""
+
+    def __init__(self, run: Run, size: float) -> None:
+        self._run = run
+        self._size = size
+
+    def __enter__(self) -> None:
+        self._run.held += self._size
+
+    def __exit__(self, *_: object) -> None:
+        self._run.held -= self._size
