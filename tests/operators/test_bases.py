@@ -12,9 +12,9 @@ from cykrr import RBF, Cosine, KRRModel, Laplacian
 
 
 def test_a_matrix_that_is_symmetric_only_to_float32_rounding():
-    X = np.random.default_rng(0).normal(12, 1, (200, 20)).astype(np.float32)
+    X = np.random.default_rng(0).normal(7, 1, (200, 20)).astype(np.float32)
     norms = (X * X).sum(axis=1)
-    K = np.exp(-0.02 * (norms[:, None] - 2 * X @ X.T + norms))
+    K = np.exp(-0.02 * (norms[:, None] + (norms - 2 * X @ X.T)))
     assert abs(K - K.T).max() > 1e-6
     expected = KRRModel(gamma=0.02).fit(X, X[:, 0]).predict(X)
     assert_allclose(KRRModel("precomputed").fit(K, X[:, 0]).predict(K), expected, rtol=1e-4)

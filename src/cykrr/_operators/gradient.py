@@ -17,6 +17,7 @@ from cykrr._types import Array, Rows
 
 GEMM_FEATURES = 12  # from which a GEMM beats taking each difference
 OFF_CENTRE = 1e4  # squared offset over squared spread, from which cancellation costs two digits
+SAMPLE = 4  # rows of Z that measure its spread
 TERM_FLOPS = 8  # one term's derivative, times one target
 
 
@@ -34,15 +35,16 @@ def term_gradient(
 
 def _weighted_rows(Z: Rows, slopes: Array, V: Array, run: Run) -> Array:
     """Σ_z slopes[i, z] V[z, t] z_j."""
-    out = np.empty((V.shape[1], len(slopes), Z.shape[1]))
-    for target, column in enumerate(V.T):
-        out[target] = matmul(cast("Rows", Z.T), (slopes * column).T, run).T
-    return out.transpose(1, 2, 0)
+    columns = cast("Rows", Z.T)
+    each = [matmul(columns, (slopes * column).T, run).T for column in V.T]
+    return np.stack(each, axis=2) if len(each) > 1 else each[0][:, :, None]
 
 
 def _by_expansion(X: Array, Z: Rows, slopes: Array, V: Array, run: Run) -> Array:
     """2 (x Σ c - Σ c z), about the mean of X if the origin is too far away."""
-    sample, centre = dense(Z[:: 1 + Z.shape[0] // 8]), X.mean(axis=0)
+    sample = dense(Z[:: 1 + Z.shape[0] // SAMPLE])
+    centre = X.mean(axis=0)
+    V = -2 * V
     if squared_norms(centre[None])[0] > OFF_CENTRE * squared_norms(sample - centre).min():
         X = X - centre
         out = np.zeros((*X.shape, V.shape[1]))
@@ -51,7 +53,6 @@ def _by_expansion(X: Array, Z: Rows, slopes: Array, V: Array, run: Run) -> Array
     else:
         out = _weighted_rows(Z, slopes, V, run)
     out -= X[:, :, None] * matmul(slopes, V, run)[:, None]
-    out *= -2
     return out
 
 

@@ -21,9 +21,6 @@ class Gram:
         self.size = basis.size
         self.diagonal = finite(basis.diagonal(basis.rows)) if diagonal is None else diagonal
         self.columns = panel_columns(self.size)
-        itemsize = np.dtype(basis.dtype).itemsize
-        self.stored_flops = STORED_FLOPS * itemsize / 8  # the cost of reading one stored entry
-        self.stored_bytes = itemsize * triangle_entries(self.size)
         self._stored: list[core.Tiles] = []
 
     @cached_property
@@ -35,6 +32,15 @@ class Gram:
     def flops(self) -> float:
         """The cost of visiting one entry."""
         return self.stored_flops if self._stored else self.basis.flops
+
+    @property
+    def stored_flops(self) -> float:
+        """The cost of reading one stored entry."""
+        return STORED_FLOPS * np.dtype(self.basis.dtype).itemsize / 8
+
+    @property
+    def stored_bytes(self) -> int:
+        return np.dtype(self.basis.dtype).itemsize * triangle_entries(self.size)
 
     @property
     def is_stored(self) -> bool:
