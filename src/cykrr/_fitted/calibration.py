@@ -13,7 +13,7 @@ import numpy as np
 from cykrr._data.scaling import binary_units, root_of_dots
 from cykrr._data.validation import dense
 from cykrr._fitted.holdout import Holdout, own_holdout
-from cykrr._fitted.noise import KNOTS, Curve, Signal, fit_curves
+from cykrr._fitted.noise import KNOTS, Curve, Signal, fit_curves, plainly_uneven
 from cykrr._fitted.thinness import Leverage, Thinness
 from cykrr._methods.state import State
 from cykrr._runtime.run import Run
@@ -21,6 +21,7 @@ from cykrr._types import Array, Index, Rows
 
 MOST_ROWS = 5000  # more would move a 90% interval's coverage by under 0.4%
 MOST_FEATURES = 64  # among more, noise follows only the prediction and the variance
+MANY_TARGETS = 100  # curves take 2 ms a target, so among more, only plainly uneven noise gets any
 
 # Signals are numbered as the features are, and these two come last.
 PREDICTION, VARIANCE = -1, -2
@@ -75,18 +76,36 @@ class Calibration:
 def _dependence(residuals: Array, groups: Index) -> Array:
     """Kish's design effect: the variance of the groups' sums, over that of independent rows'."""
     residuals = residuals / binary_units(residuals)
-    numbers = np.unique(groups, return_inverse=True)[1]
-    sums = np.zeros((numbers.max() + 1, residuals.shape[1]))
-    np.add.at(sums, numbers, residuals)
+    order = np.argsort(groups, kind="stable")
+    firsts = np.unique(groups[order], return_index=True)[1]
+    if len(firsts) == len(groups):
+        return np.ones(residuals.shape[1])
+    sums = np.add.reduceat(residuals[order], firsts)
     independent = np.maximum((residuals**2).sum(axis=0), np.finfo(float).tiny)
     return np.asarray(np.maximum((sums**2).sum(axis=0) / independent, 1))
 
 
-def _feature_signals(X: Rows) -> dict[int, Signal]:
-    if X.shape[1] > MOST_FEATURES:
-        return {}
-    threshold = FEATURE_THRESHOLD + math.log(X.shape[1])
-    return {feature: Signal(values, threshold) for feature, values in enumerate(dense(X).T)}
+def _even_out(
+    scores: Array, X: Rows, predictions: Array, variance: Array, dependence: Array, run: Run
+) -> tuple[list[int], list[Curve]]:
+    """Fit curves to the scores, and divide them out in place. Each curve comes with its target."""
+    signals: dict[int, Signal] = {}
+    if X.shape[1] <= MOST_FEATURES:
+        threshold = FEATURE_THRESHOLD + math.log(X.shape[1])
+        signals = {feature: Signal(values, threshold) for feature, values in enumerate(dense(X).T)}
+    uneven = list(range(scores.shape[1]))
+    if len(uneven) > MANY_TARGETS:
+        uneven = plainly_uneven(scores, predictions, signals).tolist()
+    targets: list[int] = []
+    curves: list[Curve] = []
+    for target in run.track(uneven, "calibrating"):
+        signals[PREDICTION] = Signal(predictions[:, target], PREDICTION_THRESHOLD)
+        signals[VARIANCE] = Signal(variance[:, target], VARIANCE_THRESHOLD)
+        found, left_out = fit_curves(scores[:, target], signals, dependence[target])
+        scores[:, target] /= np.exp(left_out / 2)
+        targets += [target] * len(found)
+        curves += found
+    return targets, curves
 
 
 def _chosen_rows(holdout: Holdout, run: Run) -> Index:
@@ -124,16 +143,9 @@ def calibrate(
     blur = run.rng().spawn(1)[0].normal(size=(len(rows), 1))
     predictions += blur * PREDICTION_BLUR * np.abs(residuals).mean(axis=0) / math.sqrt(len(rows))
     variance *= np.exp(blur * VARIANCE_BLUR)
-    signals = _feature_signals(holdout.data.X[rows])
-    targets: list[int] = []
-    curves: list[Curve] = []
-    for target in run.track(range(len(noise)), "calibrating"):
-        signals[PREDICTION] = Signal(predictions[:, target], PREDICTION_THRESHOLD)
-        signals[VARIANCE] = Signal(variance[:, target], VARIANCE_THRESHOLD)
-        found, left_out = fit_curves(scores[:, target], signals, dependence[target])
-        scores[:, target] /= np.exp(left_out / 2)
-        targets += [target] * len(found)
-        curves += found
+    targets, curves = _even_out(
+        scores, holdout.data.X[rows], predictions, variance, dependence, run
+    )
     return Calibration(
         np.sort(np.abs(scores), axis=0),
         root_of_dots(residuals, residuals) / math.sqrt(len(rows)),

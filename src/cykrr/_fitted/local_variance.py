@@ -27,7 +27,7 @@ LEAST_RIDGE = 3e-12  # times k(x, x): 16 n eps for the largest factor, so roundi
 CACHED_BYTES = 2e6  # of kernel values, which are read again at once
 
 
-def positions_by_value(values: Index) -> Iterator[tuple[int, Index]]:
+def _positions_by_value(values: Index) -> Iterator[tuple[int, Index]]:
     """Each distinct value, and where it occurs."""
     order = np.argsort(values, kind="stable")
     distinct, firsts = np.unique(values[order], return_index=True)
@@ -139,7 +139,7 @@ class LocalVariance:
     def _shares(self, blocks: Index, run: Run) -> Iterator[tuple[Index, Index, _Factor]]:
         """Queries that share a block, with its neighbourhood, in batches that memory holds."""
         step = run.batch_size(4 * self._count**2, 32 * self._count)
-        for block, queries in run.track(list(positions_by_value(blocks)), "neighbourhoods"):
+        for block, queries in run.track(list(_positions_by_value(blocks)), "neighbourhoods"):
             rows, factor = self._neighbourhood(block, run)
             for start in range(0, len(queries), step):
                 yield queries[start : start + step], rows, factor
@@ -160,7 +160,7 @@ class LocalVariance:
             place = np.full(self._basis.size, -1)
             place[rows] = np.arange(len(rows))
             absences = []
-            for fold, members in positions_by_value(folds[queries]):
+            for fold, members in _positions_by_value(folds[queries]):
                 places = place[absent[fold]]
                 places = places[places >= 0]
                 if 2 * len(places) > len(rows):

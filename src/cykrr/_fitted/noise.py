@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from cykrr._types import Array
+from cykrr._data.scaling import binary_units
+from cykrr._types import Array, Index
 
 KNOTS = 16  # quantiles of a signal
 MOST_CURVES = 5
@@ -19,6 +20,7 @@ LEAST_ROWS = 30
 SCORING_STEPS = 8
 LEAST_DISPERSION = 0.1  # Gaussian residuals have 2; residuals of one size would have 0
 MOST_LEVERAGE = 0.5
+PLAIN_SCORE = 4  # deviations; even noise reaches it once in 16,000 tests
 
 # These gave the best interval score, and the best worst fifth, on 32 real tables.
 DEGREE = 6  # of a curve, as a polynomial in the rank
@@ -110,3 +112,22 @@ def fit_curves(
         for each, own in zip(spreads, coefficients[1:].reshape(-1, DEGREE), strict=True)
     ]
     return curves, left_out
+
+
+def plainly_uneven(residuals: Array, predictions: Array, signals: dict[int, Signal]) -> Index:
+    """The targets whose noise has a trend or a bend in their prediction or in a shared signal.
+
+    It is the score test of Breusch and Pagan (1979), for all targets at once.
+    """
+    sizes = _standardized(np.abs(residuals))
+    trend = _standardized(predictions)
+    scores = [np.einsum("it,it->t", sizes, each) for each in (trend, _standardized(np.abs(trend)))]
+    for signal in signals.values():
+        scores.extend(_standardized(signal.design[:, :2]).T @ sizes)
+    return np.flatnonzero(np.abs(scores).max(axis=0) > PLAIN_SCORE * np.sqrt(len(sizes)))
+
+
+def _standardized(columns: Array) -> Array:
+    columns = columns / binary_units(columns)
+    columns -= columns.mean(axis=0)
+    return np.asarray(columns / np.maximum(columns.std(axis=0), np.finfo(float).eps))

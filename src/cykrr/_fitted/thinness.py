@@ -12,13 +12,14 @@ from cykrr._data.copies import fingerprints
 from cykrr._data.scaling import column_means, root_of_dots, squared_norms
 from cykrr._data.validation import dense
 from cykrr._fitted.holdout import Holdout, known_rows
-from cykrr._fitted.local_variance import LocalVariance, positions_by_value
+from cykrr._fitted.local_variance import LocalVariance
 from cykrr._methods.design import Design
-from cykrr._methods.state import State
+from cykrr._methods.state import State, alpha_groups
 from cykrr._operators.matmul import matmul
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows
 
+MOST_SHAPES = 4  # more alphas share the variance of their median, and keep their own quantiles
 WHITENED_FEATURES = 256  # the summary and each row's cost grow with the square of this
 LEAST_EIGENVALUE = 1e-12  # of products with a unit diagonal; less is rounding error
 LEAST_SLACK = 1e-9  # 1 - leverage, likewise
@@ -61,23 +62,23 @@ class Thinness:
     def __init__(self, state: State, leverage: Leverage, weight: float, run: Run) -> None:
         """`weight` is that of a typical row."""
         self._leverage = leverage
-        self._locals: list[tuple[Index, LocalVariance]] = []
+        self._locals: list[tuple[Index | slice, LocalVariance]] = []
         self.noise = np.full(len(state.alphas), 1 / weight)
         if state.slopes is not None:
             return
         rows, _, used = state.require_expansion()
         basis = state.space.basis(rows, used)
-        # Alphas of the same decade give nearly the same shape, so they share one.
-        decades = np.floor(np.log10(np.maximum(state.alphas, np.finfo(float).tiny)))
-        for _, targets in positions_by_value(decades.astype(np.intp)):
-            alpha = float(np.median(state.alphas[targets]))
+        groups = list(alpha_groups(state.alphas))
+        if len(groups) > MOST_SHAPES:
+            groups = [(float(np.median(state.alphas)), slice(None))]
+        for alpha, targets in groups:
             if state.method.by_features:  # each centre stands for its share of the rows
                 ridge = np.full(basis.size, alpha / weight * basis.size / state.n_rows)
             else:
                 ridge = state.require_training().ridge(alpha)
             local = LocalVariance(basis, ridge, state.fit_intercept, run)
             self._locals.append((targets, local))
-            self.noise[targets] = np.maximum(state.alphas[targets] / weight, local.least_noise)
+            self.noise[targets] = max(alpha / weight, local.least_noise)
 
     def __call__(self, X: Rows, run: Run) -> Array:
         variance = np.empty((X.shape[0], len(self.noise)))
