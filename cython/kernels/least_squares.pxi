@@ -15,11 +15,11 @@ cdef void residual_stripe(
     Tiles tiles, Grid grid, Py_ssize_t down, const double* weight, Matrix V, Matrix R, Matrix out,
     double* memory,
 ) noexcept nogil:
-    cdef Py_ssize_t across, count = grid.count // grid.down, first = down * grid.height
+    cdef Py_ssize_t across, first = down * grid.height
     cdef Py_ssize_t tile_size = grid.height * grid.width * item_size(R) // sizeof(double)
     cdef Place at
     R = rows_of(R, first, grid.height)
-    for across in range(count):
+    for across in range(grid.across):
         at = locate(grid, across * grid.down + down, memory + across * tile_size)
         tiles.fill(at.row, at.col, at.tile)
         multiply_tile(at.tile, below(V, at.col), R, nothing(), nothing())
@@ -27,7 +27,7 @@ cdef void residual_stripe(
         scale_rows(<float*>R.data, R, weight + first)
     else:
         scale_rows(<double*>R.data, R, weight + first)
-    for across in range(count):
+    for across in range(grid.across):
         at = locate(grid, across * grid.down + down, memory + across * tile_size)
         multiply_tile(at.tile, nothing(), nothing(), R, below(out, at.col))
 
@@ -53,8 +53,8 @@ def add_residual_product(
     cdef Matrix v = matrix_of(V, tiles.single), r = matrix_of(R, tiles.single), partial
     cdef Grid grid = make_grid(tiles, 0, v.cols, 1)
     cdef int part, parts = min(threads, grid.down)
-    cdef Py_ssize_t down, size = v.rows * v.cols, across = grid.count // grid.down
-    cdef Scratch stripes = Scratch(parts, across * grid.height * grid.width + grid.room)
+    cdef Py_ssize_t down, size = v.rows * v.cols
+    cdef Scratch stripes = Scratch(parts, grid.across * grid.height * grid.width + grid.room)
     cdef Scratch sums = Scratch(parts, size), recent = Scratch(parts, size)
     cdef unsigned mode
     for part in prange(parts, nogil=True, num_threads=parts, schedule="static"):
@@ -89,16 +89,13 @@ def add_sparse_product(Compressed S, Tiles tiles, real[:, ::1] out, int threads)
     """out += S K(X, Z), for S in CSC form. Threads share the rows of Z."""
     if tiles.single != (sizeof(real) == sizeof(float)):
         raise TypeError("out must be in the precision of the tiles")
-    cdef Grid grid = make_grid(tiles, 0, 0, 1)
-    grid.width = min(grid.width, round_up(ceil_div(grid.cols, threads), STRIP))
+    cdef Grid grid = make_grid(tiles, 0, 0, threads, whole_columns=True)
     cdef Scratch memory = Scratch(threads, grid.room)
     cdef Py_ssize_t across, index
     cdef unsigned mode
     cdef Place at
     # Static, to keep threads far apart: on neighbouring columns they fetch each other's lines.
-    for across in prange(
-        ceil_div(grid.cols, grid.width), nogil=True, num_threads=threads, schedule="static"
-    ):
+    for across in prange(grid.across, nogil=True, num_threads=threads, schedule="static"):
         mode = flush_subnormals(tiles.single)
         for index in range(across * grid.down, (across + 1) * grid.down):
             at = locate(grid, index, memory.part(threadid()))

@@ -86,7 +86,8 @@ cdef class StoredTiles(Tiles):
 
 cdef struct Grid:
     # Tiles that cover rows 0:rows and columns first:cols, numbered down each column of tiles.
-    Py_ssize_t rows, cols, first, height, width, down, count
+    # Their widths differ by at most one strip, so that threads finish together.
+    Py_ssize_t rows, cols, first, height, width, strips, down, across, count
     Py_ssize_t room  # doubles of scratch memory that making a tile takes
     bint single
 
@@ -96,8 +97,13 @@ cdef struct Place:
     Matrix tile
 
 
-cdef Grid make_grid(Tiles tiles, Py_ssize_t first, Py_ssize_t targets, int threads) noexcept:
-    """Cover the columns from `first` on with equal tiles, as many for each thread."""
+cdef Grid make_grid(
+    Tiles tiles, Py_ssize_t first, Py_ssize_t targets, int threads, bint whole_columns=False
+) noexcept:
+    """Cover the columns from `first` on with equal tiles, as many for each thread.
+
+    With `whole_columns`, each thread has as many columns of tiles.
+    """
     cdef Py_ssize_t height = tiles.height, area = tiles.area
     if targets > FEW_COLUMNS and area < LARGE_SIDE * LARGE_SIDE:  # each tile meets a GEMM
         height, area = LARGE_SIDE, LARGE_SIDE * LARGE_SIDE
@@ -109,24 +115,25 @@ cdef Grid make_grid(Tiles tiles, Py_ssize_t first, Py_ssize_t targets, int threa
     down = ceil_div(tiles.rows, height)
 
     first -= first % STRIP
-    cdef Py_ssize_t span = tiles.cols - first
+    cdef Py_ssize_t strips = ceil_div(tiles.cols - first, STRIP)
     cdef Py_ssize_t widest = SMALL_TILE if area <= 8 * SMALL_TILE else LARGE_WIDTH
-    cdef Py_ssize_t width = round_up(min(area // height, widest), STRIP)
-    cdef Py_ssize_t across = round_up(ceil_div(span, width), ceil_div(threads, down))
-    width = round_up(ceil_div(span, across), STRIP)
-    across = ceil_div(span, width)
+    cdef Py_ssize_t across = ceil_div(strips, ceil_div(min(area // height, widest), STRIP))
+    across = min(strips, round_up(across, threads if whole_columns else ceil_div(threads, down)))
+    cdef Py_ssize_t width = ceil_div(strips, across) * STRIP
 
     return Grid(
-        rows=tiles.rows, cols=tiles.cols, first=first, height=height, width=width, down=down,
-        count=down * across, room=height * width * tiles.layers, single=tiles.single,
+        rows=tiles.rows, cols=tiles.cols, first=first, height=height, width=width, strips=strips,
+        down=down, across=across, count=down * across, room=height * width * tiles.layers,
+        single=tiles.single,
     )
 
 
 cdef inline Place locate(Grid grid, Py_ssize_t index, double* memory) noexcept nogil:
-    cdef Py_ssize_t row = index % grid.down * grid.height
-    cdef Py_ssize_t col = grid.first + index // grid.down * grid.width
+    cdef Py_ssize_t row = index % grid.down * grid.height, across = index // grid.down
+    cdef Py_ssize_t col = grid.first + across * grid.strips // grid.across * STRIP
+    cdef Py_ssize_t end = grid.first + (across + 1) * grid.strips // grid.across * STRIP
     cdef Matrix tile = row_major(
-        memory, min(grid.height, grid.rows - row), min(grid.width, grid.cols - col)
+        memory, min(grid.height, grid.rows - row), min(end, grid.cols) - col
     )
     tile.single = grid.single
     return Place(row, col, tile)
