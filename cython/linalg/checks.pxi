@@ -1,8 +1,9 @@
 # Reductions that every fit makes. Each is one pass without temporaries; in NumPy they would be
 # most of the time of a small fit.
 
+from cython.parallel cimport prange
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, isfinite
+from libc.math cimport INFINITY, fabs, isfinite
 
 
 def all_finite(const double[::1] values):

@@ -2,12 +2,34 @@
 #
 # Right-looking, with one panel of look-ahead: the thread that updates the next panel goes on to
 # factor it while the others update the rest, so the serial work never holds them up.
+# See Kurzak and Dongarra, "Implementing linear algebra routines on multi-core processors with
+# pipelining and a look ahead" (2006).
+
+cimport cython
+from cython.parallel cimport prange
+
+cdef enum:
+    POTRF_ROWS = 64  # up to here, LAPACK's own routine beats a further halving
+
+
+cdef bint factor_block(Matrix A) noexcept nogil:
+    """A = L Lᵀ on one thread, by halves (Gustavson, 1997). False if A is not positive definite."""
+    cdef Py_ssize_t n = A.rows, half = round_up(n // 2, LEAF)
+    cdef Matrix corner = block(A, 0, 0, half, half), side = block(A, half, 0, n, half)
+    cdef Matrix rest = block(A, half, half, n, n)
+    if n <= POTRF_ROWS:
+        return potrf(A)
+    if not factor_block(corner):
+        return False
+    trsm(corner, transposed(side), LOWER)
+    syrk(-1, side, rest)
+    return factor_block(rest)
 
 
 cdef bint factor_panel(Matrix panel, int threads) noexcept nogil:
     """[A; B] becomes [L; B L⁻ᵀ], where A = L Lᵀ. False if A is not positive definite."""
     cdef Matrix corner = rows_of(panel, 0, panel.cols)
-    if not potrf(corner):
+    if not factor_block(corner):
         return False
     shared_trsm(corner, transposed(below(panel, panel.cols)), LOWER, threads)
     return True

@@ -2,6 +2,8 @@
 # small triangles that remain are solved across many right-hand sides at once. BLAS's own TRSM
 # runs at a third of that speed on panel-shaped blocks.
 
+from cython.parallel cimport prange
+
 cdef enum Shape:
     LOWER
     UNIT_LOWER

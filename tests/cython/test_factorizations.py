@@ -24,7 +24,7 @@ def test_lu_matches_scipy(n, order):
         assert_allclose(lu_solve(A, pivots, right), expected, atol=1e-9 * abs(expected).max())
 
 
-@pytest.mark.parametrize("solver", ["cholesky", "lu", "mixed_cg"])
+@pytest.mark.parametrize("solver", ["cholesky", "lu", "mixed_cg", "vecchia_cg"])
 @pytest.mark.parametrize("n", [1, 17, 127, 128, 129, 191, 192, 193, 701])
 def test_fits_around_panel_edges(n, solver):
     X, y = sample(n, targets=2)
@@ -34,7 +34,11 @@ def test_fits_around_panel_edges(n, solver):
     assert_allclose(model.loo_predict(), y - inverse @ y / inverse.diagonal()[:, None], atol=1e-9)
 
 
-@pytest.mark.parametrize("solver", ["cholesky", "lu"])
-def test_subnormals_work_after_a_fit(solver):
-    KRRModel(solver=solver).fit(*sample(200))
-    assert np.float64(1e-310) * 2 > 0
+@pytest.mark.parametrize("solver", ["cholesky", "lu", "mixed_cg", "vecchia_cg"])
+def test_subnormals_work_after_a_fit(solver, core):
+    """Worker threads flush subnormals, and must stop doing so: the product runs on them too."""
+    model = KRRModel(alpha=0.1, solver=solver).fit(*sample(600, targets=4))
+    assert model.fit_report_.solver == solver
+    tiny, product = np.full((600, 8), 1e-310), np.empty((600, 8))
+    core.matmul(1, tiny, 2 * np.eye(8), 0, product, 2)
+    assert np.count_nonzero(product.view(np.int64)) == product.size

@@ -21,14 +21,23 @@ def test_one_row_gets_its_nearest_in_order():
     assert_array_equal(found, distances(Z[:1] + 0.1, Z)[0].argsort()[:20])
 
 
-def test_queries_are_split_into_compact_blocks_that_hold_each_rows_nearest():
-    rng = np.random.default_rng(0)
-    Z, X = rng.uniform(size=(900, 2)), rng.uniform(size=(410, 2))
+def test_blocks_are_compact_and_hold_each_row_once():
+    Z = np.random.default_rng(0).uniform(size=(410, 2))
     with Run() as run:
-        found = list(search(Z, run).of_queries(X, 20, 100))
-    assert_array_equal(np.sort(np.concatenate([each.rows for each in found])), np.arange(410))
-    assert np.median([X[each.rows].var(axis=0).sum() for each in found]) < X.var(axis=0).sum() / 5
-    for rows, neighbours in found:
-        assert len(rows) <= 20
-        assert len(set(neighbours)) == 100
-        assert set(distances(X[rows], Z).argmin(axis=1)) <= set(neighbours)
+        blocks = list(search(Z, run).blocks(np.arange(410), 20))
+    assert_array_equal(np.sort(np.concatenate(blocks)), np.arange(410))
+    assert max(map(len, blocks)) == 20
+    assert np.median([Z[rows].var(axis=0).sum() for rows in blocks]) < Z.var(axis=0).sum() / 5
+
+
+def test_a_sequence_takes_its_neighbours_from_later_blocks():
+    Z = np.random.default_rng(0).normal(size=(205, 2))
+    with Run() as run:
+        order = search(Z, run).sparse_first(np.arange(205))
+        left = set(order)
+        for rows, neighbours in search(Z, run).in_sequence(order, 10, 30):
+            assert set(rows) <= left
+            left -= set(rows)
+            assert len(set(neighbours) & left) == min(30, len(left))
+    assert not left
+    assert np.abs(Z[order[:100]]).mean() > 1.5 * np.abs(Z[order[100:]]).mean()

@@ -1,13 +1,15 @@
 """Every solver gives Cholesky's answer, or says that it cannot."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cykrr import RBF, KRRModel, Laplacian, LinAlgError, Matern
+from cykrr import RBF, KRRModel, Laplacian, LinAlgError, Matern, Polynomial
 
-ITERATIVE = ["mixed_cg", "lowrank_cg"]
+ITERATIVE = ["mixed_cg", "lowrank_cg", "vecchia_cg"]
 SOLVERS = ["auto", "lu", "cholesky", *ITERATIVE]
 EPS = np.finfo(float).eps
 
@@ -122,3 +124,24 @@ def test_accepts_a_sound_system_with_a_tiny_alpha(solver):
     truth, _ = refined_predictions(kernel, X, y, np.full(300, 1e-12), Z)
     found = KRRModel(kernel, 1e-12, solver=solver).fit(X, y).predict(Z)
     np.testing.assert_allclose(found, truth, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("row", [0, 7])
+@pytest.mark.parametrize("solver", ["auto", "cholesky"])
+def test_one_outlier_does_not_make_a_system_singular(row, solver):
+    X, y, Z = sample(500)
+    X[row, 1] = 99999
+    kernel = Polynomial(3, 1 / 3, 1)
+    truth, _ = refined_predictions(kernel, X, y, np.ones(500), Z)
+    found = KRRModel(kernel, 1.0, solver=solver).fit(X, y).predict(Z)
+    np.testing.assert_allclose(found, truth, rtol=0, atol=1e-9)
+
+
+def test_a_low_rank_factor_reserves_only_what_it_uses():
+    X, y, _ = sample(8000, d=2)
+    tracemalloc.start()
+    report = KRRModel(alpha=0.1, solver="lowrank_cg").fit(X, y).fit_report_
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert report.rank <= 512
+    assert peak < 50e6

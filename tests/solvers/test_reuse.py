@@ -1,4 +1,4 @@
-"""A solve can start from an earlier one: from its coefficients, or from its factor."""
+"""A factor can be solved with again, and extended by new rows."""
 
 import numpy as np
 import pytest
@@ -49,14 +49,3 @@ def test_an_extension_is_checked_like_a_fit():
         system, targets = problem(301, repeated, np.r_[np.zeros(300), 3e-15])
         with pytest.raises(LinAlgError, match="singular"):
             solve_with(factor.extended(system, run), system, targets, run)
-
-
-@pytest.mark.parametrize("solver", ["mixed_cg", "lowrank_cg"])
-def test_a_start_changes_only_the_time(solver):
-    with Run() as run:
-        cold = solve(*problem(1000), solver, run)
-        warm = solve(*problem(1000), solver, run, cold.coef * (1 + 1e-9))
-        wild = solve(*problem(1000), solver, run, cold.coef * -1e30)
-    assert warm.report.iterations < cold.report.iterations == wild.report.iterations
-    assert_allclose(warm.coef, cold.coef, atol=1e-10)
-    assert_allclose(wild.coef, cold.coef, atol=1e-10)

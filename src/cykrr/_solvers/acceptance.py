@@ -23,13 +23,25 @@ HOPELESS = 1e-2
 MAX_PREDICTION_ERROR = {"cholesky": 5e-3, "lu": 1.5e-2}
 MAX_COEFFICIENT_ERROR = 1 / 16  # a step this large beside c means that A is singular in float64
 PROBE_ROWS = 128
+LEAST_DEVIATION = 0.1  # of the spread of y: a lone spike in y has next to no standard deviation
+CHECKED_TARGETS = 16  # a direct solve is backward stable, and checking all would double its cost
+ORDINARY_SHARE = 0.9  # of the rows; any that are longer in feature space count as outliers
 
 
 def backward_errors(system: System, residual: Array, coef: Array, values: Array) -> Array:
     """|S r| / (|S A S| |c / S| + |S y|) in the infinity norm, for each target."""
     errors = np.empty(values.shape[1])
-    core.backward_error(residual, coef, values, system.scale, system.norm, errors)
+    core.backward_error(residual, coef, values, system.scale, max(system.norm, 1), errors)
     return errors
+
+
+def _discounts(system: System) -> Array:
+    """For each row, what shrinks an outlier's prediction and its error to an ordinary row's."""
+    lengths = np.sqrt(np.abs(system.gram.diagonal))[:, None]
+    ordinary = np.quantile(lengths, ORDINARY_SHARE, method="lower") or lengths.max()
+    discounts: Array = np.ones_like(lengths)
+    np.divide(ordinary, lengths, out=discounts, where=lengths > ordinary)
+    return discounts
 
 
 def cancellation(system: System, coef: Array, spread: Array, run: Run) -> float:
@@ -40,19 +52,20 @@ def cancellation(system: System, coef: Array, spread: Array, run: Run) -> float:
         return bound
     magnitude = np.abs(coef)
     sums = gram.off_diagonal_product(magnitude, 0, run) + np.abs(gram.diagonal)[:, None] * magnitude
-    return float(EPS * np.max(sums.max(axis=0) / spread))
+    return float(EPS * np.max(_discounts(system) * sums / spread))
 
 
 def _check_refinement(
-    factor: Factor, residual: Array, coef: Array, targets: Targets, run: Run
+    factor: Factor, system: System, coef: Array, targets: Targets, run: Run
 ) -> None:
-    step = factor.solve(residual, run)
+    step = factor.solve(targets.values - system.product(coef, run), run)
     if np.any(np.abs(step).max(axis=0) > MAX_COEFFICIENT_ERROR * np.abs(coef).max(axis=0)):
         raise Singular("the system is singular to working precision")
     # Row i's leave-one-out prediction is y_i - c_i / (A⁻¹)_ii.
     probes = np.linspace(0, factor.size - 1, min(factor.size, PROBE_ROWS)).astype(np.intp)
     moves = step[probes] / factor.inverse_block(probes, run).diagonal()[:, None] / targets.spread
-    deviation = np.maximum((targets.values / targets.spread).std(axis=0), 0.1)
+    moves *= _discounts(system)[probes]
+    deviation = np.maximum((targets.values / targets.spread).std(axis=0), LEAST_DEVIATION)
     error = np.max(np.sqrt(np.mean(moves**2, axis=0)) / deviation)
     if not error <= MAX_PREDICTION_ERROR[factor.name]:
         raise Singular(
@@ -61,17 +74,25 @@ def _check_refinement(
         )
 
 
+def _direct_error(system: System, coef: Array, values: Array, run: Run) -> float:
+    """The worst backward error, among evenly spaced targets if there are many."""
+    if coef.shape[1] > CHECKED_TARGETS:
+        some = np.linspace(0, coef.shape[1] - 1, CHECKED_TARGETS).astype(np.intp)
+        coef, values = np.asfortranarray(coef[:, some]), np.asfortranarray(values[:, some])
+    residual = values - system.product(coef, run)
+    return float(backward_errors(system, residual, coef, values).max())
+
+
 def solve_directly(factor: Factor, system: System, targets: Targets, run: Run) -> Solution:
     """Solve with a float64 factor of the system, and refuse an answer that rounding has spoilt."""
     coef = factor.solve(targets.values, run)
     if not core.all_finite(coef.ravel("F")):
         system.product(np.zeros_like(coef[:, :1]), run)  # raises if the kernel is to blame
         raise Singular("the system is singular")
-    residual = targets.values - system.product(coef, run)
-    error = max(backward_errors(system, residual, coef, targets.values).tolist())
+    error = _direct_error(system, coef, targets.values, run)
     lost = cancellation(system, coef, targets.spread, run)
     if not lost <= HOPELESS:
         raise Singular("the system is singular to working precision")
     if lost > HARMLESS:
-        _check_refinement(factor, residual, coef, targets, run)
+        _check_refinement(factor, system, coef, targets, run)
     return Solution(coef, FitReport(factor.name, 0, None, error))

@@ -1,9 +1,9 @@
 """What all solvers take and return."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -46,24 +46,19 @@ class Targets(NamedTuple):
     spread: Array
 
 
-class GuessedTargets(Targets):
-    """Targets with a guess at their coefficients, where an iterative solver begins."""
-
-    start: Array
-
-
 @dataclass(frozen=True)
 class Solution:
     coef: Array
     report: FitReport
     factor: "Factor | None" = None  # the float64 Cholesky factor, if the solver made one
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.coef, self.report))
-
 
 class Unsolved(Exception):
     """This solver cannot reach the answer. The message says why; another solver may succeed."""
+
+
+class Indefinite(Unsolved):
+    """The matrix is not positive definite, at least in the precision that was tried."""
 
 
 class Singular(Unsolved):

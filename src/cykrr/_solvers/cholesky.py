@@ -13,7 +13,7 @@ from cykrr._operators.triangle import empty_triangle
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._solvers.acceptance import HARMLESS, solve_directly
-from cykrr._solvers.base import Factor, FitReport, Solution, Targets, Unsolved, elimination_steps
+from cykrr._solvers.base import Factor, FitReport, Indefinite, Solution, Targets, elimination_steps
 from cykrr._types import Array, Precision, Reals
 
 MEMORY_FLOPS = 30  # reading an entry of the factor from memory
@@ -37,7 +37,7 @@ class Cholesky(Factor):
         if not self._panels.factor_first(threads) or not all(
             self._panels.eliminate(*step, threads) for step in steps
         ):
-            raise Unsolved(f"the matrix is not positive definite in {panels[0].dtype}")
+            raise Indefinite(f"the matrix is not positive definite in {panels[0].dtype}")
 
     @classmethod
     def of(cls, system: System, run: Run, dtype: Precision = np.float64) -> Self:

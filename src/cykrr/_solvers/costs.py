@@ -1,90 +1,194 @@
 """What each solver costs: bytes, and time in flops of a float64 GEMM.
 
-Counts, not clocks, so that the same input and settings always take the same path. The constants
-were fitted to timings on two Zen 5 cores, where a flop is 6 ps; only their ratios matter.
+Counts, not clocks, so that the same input and settings always take the same path. Each count has a
+price, which `python -m benchmarks.fit_planner` fits to timings at one SIMD level.
 """
 
-import math
+from itertools import product
+from typing import NamedTuple
 
-from cykrr._operators.basis import STORED_FLOPS
 from cykrr._operators.gram import Gram
 from cykrr._operators.triangle import triangle_entries
 from cykrr._runtime.run import Run
+from cykrr._runtime.simd import LEVEL
+from cykrr._solvers.acceptance import CHECKED_TARGETS
+from cykrr._solvers.lowrank import MAX_BLOCK
+from cykrr._solvers.vecchia import BLOCK_SHARE, ORDERINGS, block_count
 
-BYTE_FLOPS = 4.0  # reading a byte from main memory
-FRESH_BYTE_FLOPS = 6.0  # writing a byte of newly allocated memory
-STORING_FLOPS = 300  # keeping a kernel value; high, since a virtual machine is slow to give memory
-ITERATION_FLOPS = 2e7  # the Python around one iteration
-DIRECT_VECTORS, CG_VECTORS = 5, 10  # arrays of the targets' shape that are alive at once
+
+class Prices(NamedTuple):
+    value: float  # a kernel value made afresh, for each of its `basis.flops`
+    rounded_value: float  # the same, in float32
+    read_byte: float  # from main memory
+    new_byte: float  # the first write to newly allocated memory
+    panel_entry: float  # an entry of a Cholesky factor, beyond its share of GEMM
+    product_column: float  # an entry times a column, for each of the first few columns
+    gemm_column: float  # and for every column
+    vector_entry: float  # the vector arithmetic of one iteration
+    step: float  # the Python around one iteration
+    factor_entry: float  # an entry of a low-rank factor, beyond its share of GEMM
+    pivot: float  # choosing one row of a low-rank factor
+    block: float  # the Python around one neighbourhood
+    block_flop: float  # a flop of a neighbourhood's factorisation
+
+
+# Fitted on two Emerald Rapids cores. Where GEMM is slower, all else is cheaper beside it.
+PRICES = {
+    "avx512": Prices(1.18, 1.5, 5, 18, 60, 0.5, 5, 2.5e3, 1.2e7, 400, 1.6e6, 3e7, 1.5),
+    "avx2": Prices(1.2, 1.2, 3, 6, 60, 5, 2.4, 700, 2e7, 150, 1.5e6, 4e7, 1.3),
+}
+PRICES["baseline"] = PRICES["avx2"]
+
+DIRECT_VECTORS = 5  # arrays of the targets' shape that are alive at once
+CG_VECTORS = 12
+FEW_COLUMNS = 3  # up to here, a stored matrix is multiplied a column at a time
+CORRECTIONS = 3.5  # float64 passes in a typical solve that iterates in float32
 
 
 def memory(solver: str, n: int, targets: int) -> int:
-    """Working bytes. `lowrank_cg` needs its factor as well."""
+    """Working bytes. `lowrank_cg` and `vecchia_cg` need their preconditioner as well."""
     vectors = 8 * n * (targets + 1) * (CG_VECTORS if solver.endswith("cg") else DIRECT_VECTORS)
     if solver == "lu":
         return vectors + 8 * n * n
-    return vectors + triangle_entries(n) * {"cholesky": 8, "mixed_cg": 4, "lowrank_cg": 0}[solver]
+    return vectors + triangle_entries(n) * {"cholesky": 8, "mixed_cg": 4}.get(solver, 0)
 
 
-def mixed_iterations(condition: float) -> float:
-    """Each iteration gains the digits that the float32 factor has right."""
-    error = 1e-8 * condition
-    return math.ceil(0.6 + 9.5 / -math.log10(max(error, 1e-4))) if error < 0.3 else math.inf
+class Passes(NamedTuple):
+    """A way to make a solver's passes over the kernel matrix."""
+
+    cost: float
+    stored: list[Gram]
+    rounded: bool  # whether the iterations multiply in float32
 
 
 class Costs:
     """For one Gram matrix and a number of targets."""
 
-    def __init__(self, gram: Gram, targets: int, run: Run) -> None:
-        self.gram, self.n, self.targets, self._run = gram, gram.size, targets, run
+    def __init__(self, gram: Gram, targets: int, run: Run, prices: Prices = PRICES[LEVEL]) -> None:
+        self.gram = gram
+        self.n = gram.size
+        self.targets = targets
+        self._run = run
+        self._prices = prices
 
-    def _visits(self, passes: float, size: float) -> tuple[float, bool]:
-        """The cost of visiting the triangle `passes` times, and whether to store it for that."""
-        pairs, fresh = self.n**2 / 2, self.gram.basis.flops
-        filling = 0 if self.gram.is_stored else fresh + STORING_FLOPS
-        stored = filling + passes * STORED_FLOPS
-        if stored < passes * fresh and self._run.fits(size + 8 * triangle_entries(self.n)):
-            return pairs * stored, True
-        return pairs * passes * fresh, False
+    def _visits(self, gram: Gram, passes: float, stored: bool) -> float:
+        """Making or reading the triangle's entries `passes` times."""
+        prices, pairs = self._prices, self.n**2 / 2
+        price = prices.value if gram is self.gram else prices.rounded_value
+        fresh = pairs * gram.basis.flops * price
+        if not stored:
+            return passes * fresh
+        filling = 0 if gram.is_stored else fresh + gram.stored_bytes * prices.new_byte
+        return filling + passes * gram.stored_bytes * prices.read_byte
 
-    def prepare(self, passes: float, size: float) -> None:
-        """Store the triangle if that pays, beside a solver of `size` bytes; else let it go."""
-        if self._visits(passes, size)[1]:
-            self.gram.store(self._run)
-        else:
-            self.gram.release()
+    def _product(self, columns: int, itemsize: int) -> float:
+        """A product with K, apart from its entries."""
+        prices = self._prices
+        each = prices.product_column * min(columns, 2 * FEW_COLUMNS) + prices.gemm_column * columns
+        return self.n**2 * each * itemsize / 8
+
+    def _cheapest(self, passes: dict[Gram, float], size: float, arithmetic: float) -> Passes:
+        """Store those triangles that repay it, and fit beside a solver of `size` bytes."""
+        ways = []
+        for flags in product((False, True), repeat=len(passes)):
+            stored = [gram for gram, flag in zip(passes, flags, strict=True) if flag]
+            if not stored or self._run.fits(size + sum(gram.stored_bytes for gram in stored)):
+                visits = sum(self._visits(gram, passes[gram], gram in stored) for gram in passes)
+                ways.append(Passes(arithmetic + visits, stored, len(passes) > 1))
+        return min(ways, key=lambda way: way.cost)
+
+    def direct_passes(self, size: float) -> Passes:
+        """One pass to fill the factor, and one to check the answer."""
+        checking = self._product(min(self.targets, CHECKED_TARGETS), 8)
+        return self._cheapest({self.gram: 2}, size, checking)
+
+    def cg_passes(self, iterations: float, size: float, may_round: bool) -> Passes:
+        """The passes of conjugate gradients, beside a solver of `size` bytes."""
+        exact_product = self._product(self.targets, 8)
+        exact = self._cheapest({self.gram: iterations + 1}, size, (iterations + 1) * exact_product)
+        size += 8 * self.n * min(self.gram.basis.rows.shape[1], self.n // 4)  # float32 rows, twice
+        if not (may_round and iterations > CORRECTIONS + 2 and self._run.fits(size)):
+            return exact
+        passes = {self.gram: CORRECTIONS, self.gram.rounded: iterations + CORRECTIONS / 2}
+        arithmetic = CORRECTIONS * exact_product + iterations * self._product(self.targets, 4)
+        return min(exact, self._cheapest(passes, size, arithmetic), key=lambda way: way.cost)
+
+    def mixed_passes(self, iterations: float) -> Passes:
+        """An iteration gains more digits than a float32 product has. One more fills the factor."""
+        return self.cg_passes(iterations + 1, memory("mixed_cg", self.n, self.targets), False)
+
+    def prepare(self, passes: Passes) -> None:
+        """Store the triangles that these passes read, and no others."""
+        for gram in self._stored():
+            if gram not in passes.stored:
+                gram.release()
+        for gram in passes.stored:
+            gram.store(self._run)
+
+    def make_room(self, size: float) -> None:
+        """Release the stored triangles, unless they fit beside a solver of `size` bytes."""
+        if not self._run.fits(size + sum(gram.stored_bytes for gram in self._stored())):
+            for gram in self._stored():
+                gram.release()
+
+    def _stored(self) -> list[Gram]:
+        rounded = vars(self.gram).get("rounded")  # without making it
+        return [gram for gram in (self.gram, rounded) if gram and gram.is_stored]
 
     def _factor(self, n: float, itemsize: int) -> float:
-        return (n**3 / 3 + 60 * n**2) * itemsize / 8 + n**2 / 2 * itemsize * FRESH_BYTE_FLOPS
+        flops = (n**3 / 3 + self._prices.panel_entry * n**2) * itemsize / 8
+        return flops + n**2 / 2 * itemsize * self._prices.new_byte
 
     def _apply(self, entries: float, itemsize: int) -> float:
         """Multiplying the targets by a stored matrix."""
-        reads = min(self.targets, 3) * itemsize * BYTE_FLOPS
+        reads = min(self.targets, FEW_COLUMNS) * itemsize * self._prices.read_byte
         return entries * (reads + self.targets * itemsize / 4)
 
-    def _iteration(self) -> float:
-        """Apart from the kernel values and the preconditioner."""
-        product = self.n**2 * (2.4 * self.targets + 5 * min(self.targets, 6))
-        return product + 1200 * self.n * self.targets + ITERATION_FLOPS
+    def _steps(self, iterations: float, entries: float, itemsize: int) -> float:
+        """Iterations apart from their passes, with a preconditioner that reads these entries."""
+        vectors = self._prices.vector_entry * self.n * self.targets
+        return (iterations + 1) * (self._apply(entries, itemsize) + vectors + self._prices.step)
 
     def cholesky(self) -> float:
-        size = memory("cholesky", self.n, self.targets)
-        solving = self._apply(self.n**2, 8) + self._iteration()
-        return self._factor(self.n, 8) + solving + self._visits(2, size)[0]
+        passes = self.direct_passes(memory("cholesky", self.n, self.targets))
+        return self._factor(self.n, 8) + self._steps(0, self.n**2, 8) + passes.cost
 
     def mixed_cg(self, iterations: float) -> float:
-        size = memory("mixed_cg", self.n, self.targets)
-        solving = iterations * self._apply(self.n**2, 4) + (iterations + 1) * self._iteration()
-        return self._factor(self.n, 4) + solving + self._visits(iterations + 2, size)[0]
+        steps = self._steps(iterations, self.n**2, 4)
+        return self._factor(self.n, 4) + steps + self.mixed_passes(iterations).cost
+
+    def lowrank_bytes(self, rank: int, itemsize: int) -> int:
+        """The vectors, the factor, its inner triangle, and a block of its rows."""
+        entries = self.n * (rank + min(rank, 3 * MAX_BLOCK // 2)) + triangle_entries(rank)
+        return memory("lowrank_cg", self.n, self.targets) + itemsize * entries
 
     def growth(self, rank: float, itemsize: int) -> float:
         """Building a low-rank factor."""
-        row = self.n * (self.gram.basis.flops + itemsize * FRESH_BYTE_FLOPS + 150) + 1.5e6
-        return 1.2 * self.n * rank**2 * itemsize / 8 + rank * row
+        prices = self._prices
+        entry = self.gram.basis.flops * prices.value + itemsize * prices.new_byte
+        row = self.n * (entry + prices.factor_entry) + prices.pivot
+        return self.n * rank**2 * itemsize / 8 + rank * row
 
-    def lowrank_cg(self, rank: float, itemsize: int, iterations: float) -> float:
+    def lowrank_cg(self, rank: int, itemsize: int, iterations: float) -> float:
         """Solving with a low-rank factor that is already built."""
-        size = memory("lowrank_cg", self.n, self.targets) + itemsize * self.n * rank
-        inner = self.n * rank * (1.1 * rank + 250) * itemsize / 8 + self._factor(rank, itemsize)
-        each = self._apply((2 * self.n + rank) * rank, itemsize) + self._iteration()
-        return inner + (iterations + 1) * each + self._visits(iterations + 1, size)[0]
+        inner = self.n * rank * (rank + self._prices.factor_entry) * itemsize / 8
+        steps = self._steps(iterations, (2 * self.n + rank) * rank, itemsize)
+        passes = self.cg_passes(iterations, self.lowrank_bytes(rank, itemsize), itemsize == 4)
+        return inner + self._factor(rank, itemsize) + steps + passes.cost
+
+    def vecchia_bytes(self, size: int, itemsize: int) -> int:
+        """The vectors, the factor and its rows, and each thread's matrix and sums."""
+        factor = block_count(self.n, size) * size * (itemsize * (size // BLOCK_SHARE) + 8)
+        working = 2 * 8 * size**2 + 8 * (self.n + 3 * size) * self.targets
+        return memory("vecchia_cg", self.n, self.targets) + factor + self._run.threads() * working
+
+    def vecchia_cg(self, size: int, itemsize: int, iterations: float) -> float:
+        """With neighbourhoods of `size` rows."""
+        prices, value = self._prices, self.gram.basis.flops * self._prices.value
+        flops = size**3 * (1 / 3 + 1 / BLOCK_SHARE) + prices.panel_entry * size**2
+        block = prices.block_flop * flops * itemsize / 8 + (size**2 / 2 + self.n) * value
+        entries = ORDERINGS * self.n * size
+        making = block_count(self.n, size) * (block + prices.block)
+        passes = self.cg_passes(iterations, self.vecchia_bytes(size, itemsize), itemsize == 4)
+        steps = self._steps(iterations, 1.5 * entries, itemsize)  # the second read is from cache
+        return making + entries * itemsize * prices.new_byte + steps + passes.cost

@@ -1,4 +1,7 @@
-"""K ≈ Fᵀ F by blocked, randomly pivoted Cholesky, and the preconditioner that it gives."""
+"""K ≈ Fᵀ F by blocked, randomly pivoted Cholesky, and the preconditioner that it gives.
+
+See Chen, Epperly, Tropp and Webber, "Randomly pivoted Cholesky" (2022).
+"""
 
 import numpy as np
 from scipy.linalg import lapack
@@ -14,11 +17,14 @@ from cykrr._types import Array, Index, Precision, Reals
 
 OVERSAMPLING = 2  # candidates drawn for each pivot; the most independent are kept
 NOISE = 32  # ulps of a diagonal entry: a smaller residual is rounding error
+MIN_BLOCK = 32  # rows added at a time
+MAX_BLOCK = 256
+FIRST_BYTES = 32e6  # reserved for F at the start; untouched pages take no memory
 
 
 def _block_size(rank: int) -> int:
     """Small blocks choose better pivots; large ones run at GEMM's full rate."""
-    return min(max(32, rank), 128 if rank < 1024 else 256)
+    return min(max(MIN_BLOCK, rank), MAX_BLOCK // 2 if rank < 4 * MAX_BLOCK else MAX_BLOCK)
 
 
 class LowRank:
@@ -30,9 +36,12 @@ class LowRank:
     def __init__(
         self, system: System, spectrum: Spectrum, dtype: Precision, max_rank: int, run: Run
     ) -> None:
-        self.system, self.dtype, self.rank, self.max_rank = system, dtype, 0, max_rank
+        self.system = system
+        self.dtype = dtype
+        self.rank = 0
+        self.max_rank = max_rank
         self.residual = np.maximum(system.gram.diagonal, 0)  # the diagonal of E
-        self._F = np.empty((max_rank, system.size), dtype)  # untouched rows take no memory
+        self._F = np.empty((min(max_rank, int(FIRST_BYTES / 8 / system.size)), system.size), dtype)
         self._eps = float(np.finfo(dtype).eps)
         self._noise = NOISE * self._eps * self.residual
         self._rng = run.rng()
@@ -79,6 +88,8 @@ class LowRank:
         if not len(pivots):
             return False
         basis, threads = self.system.gram.basis, run.threads()
+        if self.rank + len(pivots) > len(self._F):  # no view of F outlives a call or a solve
+            self._F.resize((self.rank + len(pivots), self.system.size), refcheck=False)
         F, new = self._F[: self.rank], self._F[self.rank : self.rank + len(pivots)]
         basis.write(basis.rows[pivots], new, run)
         known = self._known.take(chosen, 1).T
@@ -92,7 +103,10 @@ class LowRank:
         return True
 
     def preconditioner(self, run: Run) -> cg.Preconditioner:
-        """(Fᵀ F + D)⁻¹ = D⁻¹ - D⁻¹ Fᵀ (I + F D⁻¹ Fᵀ)⁻¹ F D⁻¹, where D = ridge + residual."""
+        """(Fᵀ F + D)⁻¹, where D = ridge + residual. It is valid until F grows.
+
+        By Woodbury's identity, that is D⁻¹ - D⁻¹ Fᵀ (I + F D⁻¹ Fᵀ)⁻¹ F D⁻¹.
+        """
         F, threads = self._F[: self.rank], run.threads()
         inverse = 1 / (self._ridge + self.residual)[:, None]
         if not self.rank:

@@ -12,19 +12,10 @@ from functools import partial
 from cykrr._operators.gram import System
 from cykrr._runtime.memory import format_size
 from cykrr._runtime.run import Run
-from cykrr._solvers import cholesky, costs, lowrank_cg, lu, mixed_cg
+from cykrr._solvers import cg, cholesky, costs, lowrank_cg, lu, mixed_cg, vecchia_cg
 from cykrr._solvers.acceptance import solve_directly
-from cykrr._solvers.base import (
-    Factor,
-    GuessedTargets,
-    Singular,
-    Solution,
-    Targets,
-    Unsolved,
-    singular,
-)
+from cykrr._solvers.base import Factor, Singular, Solution, Targets, Unsolved, singular
 from cykrr._solvers.spectrum import Spectrum
-from cykrr._types import Array
 from cykrr.errors import LinAlgError
 
 logger = logging.getLogger("cykrr")
@@ -34,6 +25,7 @@ _NAMED = {
     "cholesky": cholesky.solve,
     "mixed_cg": mixed_cg.solve,
     "lowrank_cg": lowrank_cg.solve,
+    "vecchia_cg": vecchia_cg.solve,
 }
 SOLVERS = ("auto", *_NAMED)
 
@@ -41,9 +33,8 @@ MAX_ROWS = 200_000  # one product with K then takes ten seconds on two cores, an
 SMALL_ROWS = 800  # up to here, no shortcut saves what planning it would cost
 SMALL_BYTES = 1e7  # ample for a tiny system
 TINY_ROWS = 224  # up to here, one call on one core beats the blocked, threaded Cholesky
-FEWEST_ITERATIONS = 3
-MIXED_PASSES = 6  # over the kernel matrix, in a typical mixed_cg fit
-SAFE_CONDITION = 1e6  # mixed_cg takes at most six iterations
+VECCHIA_ROWS = 2000  # below this, neighbourhoods never beat a factor of the whole
+OVERRUN = 2  # times the next best cost: what a shortcut may spend before it is given up
 PROBE_SHARE = 0.05  # of the best other cost, risked on a first look at a low-rank factor
 
 _WAYS_OUT = "use solver='auto', which can do without the matrix, or approximate with n_centers"
@@ -56,7 +47,7 @@ def check_size(n: int, solver: str, run: Run, targets: int = 1) -> None:
     least = "lowrank_cg" if solver == "auto" else solver
     if not run.fits(size := costs.memory(least, n, targets)):
         fewer = "fit fewer targets at a time" if targets > 2 else "approximate with n_centers"
-        remedy = fewer if least == "lowrank_cg" else _WAYS_OUT
+        remedy = fewer if least in ("lowrank_cg", "vecchia_cg") else _WAYS_OUT
         run.require(size, f"solver={solver!r} on {n:,} rows", remedy)
     if n > MAX_ROWS:
         raise MemoryError(
@@ -66,62 +57,66 @@ def check_size(n: int, solver: str, run: Run, targets: int = 1) -> None:
 
 
 def _run_named(solver: str, system: System, targets: Targets, run: Run) -> Solution:
-    if solver != "lowrank_cg":
-        count = targets.values.shape[1]
-        passes = MIXED_PASSES if solver == "mixed_cg" else 2
-        costs.Costs(system.gram, count, run).prepare(
-            passes, costs.memory(solver, system.size, count)
-        )
+    if solver in ("cholesky", "lu"):
+        cost = costs.Costs(system.gram, targets.values.shape[1], run)
+        cost.prepare(cost.direct_passes(costs.memory(solver, cost.n, cost.targets)))
     return _NAMED[solver](system, targets, run)
 
 
 def _shortcuts(system: System, targets: Targets, run: Run) -> Iterator[Attempt]:
     """The iterative solvers that promise to beat Cholesky, best first."""
-    n, count = system.size, targets.values.shape[1]
-    cost = costs.Costs(system.gram, count, run)
-    direct = cost.cholesky() if run.fits(costs.memory("cholesky", n, count)) else math.inf
+    cost = costs.Costs(system.gram, targets.values.shape[1], run)
 
-    cheapest = min(cost.mixed_cg(FEWEST_ITERATIONS), cost.lowrank_cg(32, 4, FEWEST_ITERATIONS))
-    if cheapest > direct or not run.fits(costs.memory("lowrank_cg", n, count)):
+    def fits(solver: str) -> bool:
+        return run.fits(costs.memory(solver, cost.n, cost.targets))
+
+    direct = cost.cholesky() if fits("cholesky") else math.inf
+    best_mixed = cost.mixed_cg(mixed_cg.FEWEST_ITERATIONS)
+    best_lowrank = cost.lowrank_cg(lowrank_cg.FIRST_RANK // 2, 4, mixed_cg.FEWEST_ITERATIONS)
+    if min(best_mixed, best_lowrank) > direct or not fits("lowrank_cg"):
         return
-    spectrum, mixed = Spectrum(system, run), math.inf
-    if run.fits(costs.memory("mixed_cg", n, count)) and cost.mixed_cg(FEWEST_ITERATIONS) < direct:
-        condition = spectrum.condition()
-        if condition > SAFE_CONDITION:
-            condition = spectrum.likely_condition()
-        mixed = cost.mixed_cg(costs.mixed_iterations(condition))
-    rival = min(direct, mixed)
-    affordable = cost.growth(64, 4) < PROBE_SHARE * rival
+
+    spectrum = Spectrum(system, run)
+    bids: list[tuple[float, str, Callable[[float], Solution]]] = []
+    if fits("mixed_cg") and best_mixed < direct:
+        forecast = cost.mixed_cg(min(mixed_cg.iterations(spectrum), cg.MAX_ITERATIONS))
+        bids.append((forecast, "mixed_cg", partial(mixed_cg.solve, system, targets, run)))
+    if system.gram.definite and system.size >= VECCHIA_ROWS:
+        neighbours = vecchia_cg.Forecast(system, spectrum, cost, run)
+        bids.append((neighbours.cost, "vecchia_cg", partial(neighbours.solve, targets)))
+    rival = min([direct, *(bid[0] for bid in bids)])
+    affordable = cost.growth(lowrank_cg.FIRST_RANK, 4) < PROBE_SHARE * rival
     if system.gram.definite and rival < math.inf and (affordable or spectrum.suits_low_rank()):
-        search = lowrank_cg.Search(system, spectrum, targets, run)
-        if search.explore(rival) < rival:
-            yield "lowrank_cg", partial(search.solve_within, rival)
-        del search
-    if mixed < direct:
-        cost.prepare(MIXED_PASSES, costs.memory("mixed_cg", n, count))
-        limit = min(direct / (cost.mixed_cg(2) - cost.mixed_cg(1)), mixed_cg.MAX_ITERATIONS)
-        yield "mixed_cg", partial(mixed_cg.solve, system, targets, run, max(int(limit), 8))
+        factor = lowrank_cg.GrowingFactor(system, spectrum, cost, run)
+        if factor.explore(rival) < rival:
+            yield "lowrank_cg", partial(factor.solve, targets, OVERRUN * rival)
+        del factor
+
+    bids = sorted((bid for bid in bids if bid[0] < direct), key=lambda bid: bid[0])
+    for index, (_, name, attempt) in enumerate(bids):
+        rival = bids[index + 1][0] if index + 1 < len(bids) else direct
+        yield name, partial(attempt, OVERRUN * rival)
 
 
 def _plan(system: System, targets: Targets, run: Run) -> Iterator[Attempt]:
     def fits(solver: str) -> bool:
         return run.fits(costs.memory(solver, system.size, targets.values.shape[1]))
 
-    tried = set()
     if system.size > SMALL_ROWS:
-        for name, attempt in _shortcuts(system, targets, run):
-            tried.add(name)
-            yield name, attempt
-            del attempt  # and its factor with it
-    solvers = ["cholesky", "lu"] if fits("cholesky") else ["lowrank_cg", "mixed_cg"]
-    for name in solvers:
-        if fits(name) and name not in tried:
+        yield from _shortcuts(system, targets, run)
+    for name in (
+        ("cholesky", "lu") if fits("cholesky") else ("lowrank_cg", "vecchia_cg", "mixed_cg")
+    ):
+        if fits(name):
             yield name, partial(_run_named, name, system, targets, run)
 
 
 def _solve_auto(system: System, targets: Targets, run: Run) -> Solution:
     abandoned: list[str] = []
+    failed = set()  # for a reason that more patience would not mend
     for name, attempt in _plan(system, targets, run):
+        if name in failed:
+            continue
         try:
             solution = attempt()
         except Singular:
@@ -129,7 +124,9 @@ def _solve_auto(system: System, targets: Targets, run: Run) -> Solution:
         except Unsolved as error:
             abandoned.append(f"{name}: {error}")
             logger.info("gave up %s", abandoned[-1])
-            del attempt
+            if not isinstance(error, cg.TooSlow):
+                failed.add(name)
+            del attempt  # and its factor with it
         else:
             if not abandoned:
                 return solution
@@ -146,16 +143,8 @@ def _solve_auto(system: System, targets: Targets, run: Run) -> Solution:
     )
 
 
-def solve(
-    system: System, targets: Targets, solver: str, run: Run, start: Array | None = None
-) -> Solution:
-    """The exact solution of A C = Y, or an error that says why there is none.
-
-    Iterative solvers begin at `start`, a guess at C. It changes only the time that they take.
-    """
-    if start is not None:
-        targets = GuessedTargets(*targets)
-        targets.start = start
+def solve(system: System, targets: Targets, solver: str, run: Run) -> Solution:
+    """The exact solution of A C = Y, or an error that says why there is none."""
     if system.size <= TINY_ROWS and solver in ("auto", "cholesky") and run.fits(SMALL_BYTES):
         solution = cholesky.solve_small(system, targets, run)
         if solution is not None:
