@@ -35,6 +35,7 @@ SMALL_BYTES = 1e7  # ample for a tiny system
 TINY_ROWS = 224  # up to here, one call on one core beats the blocked, threaded Cholesky
 VECCHIA_ROWS = 2000  # below this, neighbourhoods never beat a factor of the whole
 OVERRUN = 2  # times the next best cost: what a shortcut may spend before it is given up
+WORTHWHILE = 0.85  # of Cholesky's cost; if no shortcut can get below it, planning would not pay
 PROBE_SHARE = 0.05  # of the best other cost, risked on a first look at a low-rank factor
 
 _WAYS_OUT = "use solver='auto', which can do without the matrix, or approximate with n_centers"
@@ -73,7 +74,7 @@ def _shortcuts(system: System, targets: Targets, run: Run) -> Iterator[Attempt]:
     direct = cost.cholesky() if fits("cholesky") else math.inf
     best_mixed = cost.mixed_cg(mixed_cg.FEWEST_ITERATIONS)
     best_lowrank = cost.lowrank_cg(lowrank_cg.FIRST_RANK // 2, 4, mixed_cg.FEWEST_ITERATIONS)
-    if min(best_mixed, best_lowrank) > direct or not fits("lowrank_cg"):
+    if min(best_mixed, best_lowrank) > WORTHWHILE * direct or not fits("lowrank_cg"):
         return
 
     spectrum = Spectrum(system, run)
@@ -138,7 +139,7 @@ def _solve_auto(system: System, targets: Targets, run: Run) -> Solution:
     )
     raise MemoryError(
         f"no exact solver reached the answer for {system.size:,} rows within "
-        f"{format_size(run.budget)} ({'; '.join([*abandoned, *needs])}). Raise max_memory, raise "
+        f"{format_size(run.limit)} ({'; '.join([*abandoned, *needs])}). Raise max_memory, raise "
         "alpha, or approximate with n_centers."
     )
 
