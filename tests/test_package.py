@@ -22,7 +22,8 @@ def test_build_info():
 
 def test_the_environment_sets_the_simd_level_and_the_threads(python):
     code = "import cykrr; print('{simd} {threads}'.format(**cykrr.build_info()))"
-    assert python(code, CYKRR_SIMD="baseline", OMP_NUM_THREADS="1").stdout == "baseline 1\n"
+    lowest = simd.LEVELS[0]
+    assert python(code, CYKRR_SIMD=lowest, OMP_NUM_THREADS="1").stdout == f"{lowest} 1\n"
     assert "CYKRR_SIMD=sse9 is not available" in python(code, CYKRR_SIMD="sse9").stderr
 
 
