@@ -8,11 +8,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from cykrr._data.frames import Frame, as_frame, as_labels, series_as_frame
+from cykrr._data.frames import Labels as Labels
+from cykrr._data.frames import label_positions as label_positions
 from cykrr._runtime.simd import core
 from cykrr._types import Array, Index, Input, Rows
 from cykrr.errors import ShapeMismatchError
-
-Labels = tuple[str | int, ...]
 
 NO_WEIGHT = "sample_weight is zero for every row, which leaves nothing to fit"
 MAX_RIDGE = 1e200  # a row with this much has no say, and more would overflow
@@ -58,14 +59,34 @@ def is_dask(values: Input) -> bool:
     return type(values) is not np.ndarray and hasattr(values, "__dask_graph__")
 
 
-def _frame_values(frame: Any) -> Any:
-    """NumPy alone would box pandas's mixed or nullable numbers, and count polars's dates."""
-    dtypes = list(getattr(frame, "dtypes", ()))
-    if dtypes and all(getattr(dtype, "kind", "O") in "fiub" for dtype in dtypes):
-        return frame.to_numpy(np.float64, na_value=np.nan)
-    if any(hasattr(dtype, "is_temporal") and dtype.is_temporal() for dtype in dtypes):
-        return np.array(frame.rows(), dtype=object)
-    return frame
+def _frame_values(frame: Frame, name: str, is_series: bool) -> Array:
+    """A frame of finite numbers. NumPy alone would turn nulls, categories and dates into others."""
+
+    def place(row: int, j: int) -> str:
+        named = f" ({frame.labels[j]!r})" if frame.labels[j] != j else ""
+        return f" at row {row}" if is_series else f" at row {row}, column {j}{named}"
+
+    def column(j: int) -> Array:
+        cells = frame.cells(j)
+        if cells.kind in ("number", "boolean") and not cells.series.dtype.is_temporal():
+            return cells.floats
+        values, codes = cells.distinct
+        wrong = np.array([not _is_number(type(value)) for value in values])[codes]
+        if wrong.any():
+            row = int(wrong.argmax())
+            _refuse_non_number(name, values[codes[row]], place(row, j))
+        return np.array(values, dtype=np.float64)[codes]
+
+    if frame.is_pandas and all(dtype.kind in "fiub" for dtype in frame.native.dtypes):
+        table: Array = frame.native.to_numpy(np.float64, na_value=np.nan)  # often without a copy
+    else:
+        table = np.empty((len(frame), len(frame.labels)), order="F")
+        for j in range(table.shape[1]):
+            table[:, j] = column(j)
+    if table.size and not np.isfinite([table.min(), table.max()]).all():
+        row, j = np.argwhere(~np.isfinite(table))[0]
+        _refuse_non_finite(name, table[row, j], place(row, j))
+    return table[:, 0] if is_series else table
 
 
 def as_table(values: Input, name: str) -> Any:
@@ -85,8 +106,10 @@ def as_table(values: Input, name: str) -> Any:
         raise ValueError(f"{name} must be an array of numbers, not None")
     if isinstance(values, np.ma.MaskedArray):
         return np.ma.filled(values.astype(float), np.nan)
-    if hasattr(values, "columns"):
-        values = _frame_values(values)
+    if (frame := as_frame(values)) is not None:
+        return _frame_values(frame, name, is_series=False)
+    if (frame := series_as_frame(values)) is not None:
+        return _frame_values(frame, name, is_series=True)
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -109,10 +132,15 @@ def _refuse_non_numbers(array: Any, name: str, first_row: int) -> None:
     others = {kind for kind in set(map(type, array.flat)) if not _is_number(kind)}
     for index, value in np.ndenumerate(array) if others else ():
         if type(value) in others:
-            raise ValueError(
-                f"{name} must hold numbers, but has {value!r}{_position(index, first_row)}. "
-                "Encode text and dates as numbers, and fill in missing values."
-            )
+            _refuse_non_number(name, value, _position(index, first_row))
+
+
+def _refuse_non_number(name: str, value: object, position: str) -> NoReturn:
+    remedy = "Pass a data frame with encode=True, or encode" if name == "X" else "Encode"
+    raise ValueError(
+        f"{name} must hold numbers, but has {reprlib.repr(value)}{position}. "
+        f"{remedy} text and dates as numbers, and fill in missing values."
+    )
 
 
 def _refuse_non_finite(name: str, value: float, position: str) -> NoReturn:
@@ -245,15 +273,10 @@ def as_alphas(alpha: Input, n_targets: int) -> Array:
     return np.full(n_targets, alphas)
 
 
-def _as_labels(names: Any) -> Labels:
-    return tuple(int(name) if isinstance(name, int | np.integer) else str(name) for name in names)
-
-
 def column_labels(X: Input) -> Labels | None:
     """A data frame's column labels."""
-    columns = getattr(X, "column_names", None) if hasattr(X, "schema") else None  # Arrow
-    columns = getattr(X, "columns", None) if columns is None else columns
-    return None if columns is None else _as_labels(columns)
+    frame = as_frame(X)
+    return None if frame is None else frame.labels
 
 
 def as_queries(X: Input, n_features: int, labels: Labels | None) -> tuple[Any, bool]:
@@ -275,21 +298,9 @@ def as_queries(X: Input, n_features: int, labels: Labels | None) -> tuple[Any, b
 
 def _by_name(X: Input, labels: Labels) -> Input:
     """The fitted columns of a data frame, or of a pandas row whose entries have names."""
-    given = column_labels(X)
-    if given is None and hasattr(X, "iloc"):
-        names = _as_labels(X.index)
+    frame = as_frame(X)
+    if frame is None and hasattr(X, "iloc"):
+        names = as_labels(X.index)
         if set(names) == set(labels) or all(isinstance(name, str) for name in names):
             return X.iloc[label_positions(labels, names)]
-    if given is None or given == labels:
-        return X
-    positions = label_positions(labels, given)
-    return X.iloc[:, positions] if hasattr(X, "iloc") else X.select(list(labels))
-
-
-def label_positions(wanted: Labels, given: Labels) -> list[int]:
-    position = {label: index for index, label in enumerate(given)}
-    if missing := [label for label in wanted if label not in position]:
-        raise ValueError(f"X lacks the columns {missing} that the model was fitted on")
-    if len(position) < len(given) or len(set(wanted)) < len(wanted):
-        raise ValueError("X's columns cannot be matched by name, because some names are repeated")
-    return [position[label] for label in wanted]
+    return X if frame is None else frame.select(label_positions(labels, frame.labels))

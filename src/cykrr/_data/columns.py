@@ -1,0 +1,253 @@
+"""How a frame's columns become a model's features: learnt by `fit`, and saved with the model."""
+
+import reprlib
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from cykrr._data import encoders
+from cykrr._data.dates import Calendar
+from cykrr._data.encoders import Categories, Dates, Encoder, Feature, Numbers, Quantity, Units
+from cykrr._data.frames import (
+    CellError,
+    Cells,
+    Label,
+    Labels,
+    as_frame,
+    as_labels,
+    label_positions,
+)
+from cykrr._data.numerals import Notation
+from cykrr._data.validation import as_table, as_weights, is_dask
+from cykrr._types import Array, Input
+
+UNSEEN_SHOWN = 5
+EXPANDED_CELLS = 1 << 19  # at a time, so that writing column by column stays within the cache
+
+_ENCODERS: dict[str, Callable[..., Encoder]] = {
+    each.kind: each for each in (Numbers, Units, Dates, Categories)
+}
+_PARTS: dict[str, Callable[..., object]] = {"notation": Notation, "calendar": Calendar}
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+class Tally:
+    """Counts, over any number of tables, the cells that training did not prepare the model for."""
+
+    def __init__(self) -> None:
+        self.rows_filled = 0
+        self.rows_far = 0
+        self._cells: defaultdict[Label, Counter[str]] = defaultdict(Counter)
+        self._unseen: defaultdict[Label, dict[str, None]] = defaultdict(dict)
+
+    def add(self, columns: list[tuple[Encoder, Cells, Array]], n_rows: int) -> None:
+        filled, far = np.zeros((2, n_rows), dtype=bool)
+        for encoder, cells, values in columns:
+            counts, unread = self._cells[cells.label], np.isnan(values)
+            if isinstance(encoder, Quantity):
+                outside = encoder.is_far(values)
+                counts.update(blank=int(unread.sum()), far=int(outside.sum()))
+                filled |= unread
+                far |= outside
+            elif isinstance(encoder, Categories):
+                counts.update(unseen=int(unread.sum()))
+                for code in np.unique(cells.codes[unread])[:UNSEEN_SHOWN]:
+                    text = "" if cells.blanks[code] else cells.texts[code]
+                    self._unseen[cells.label][reprlib.repr(text)] = None
+        self.rows_filled += int(filled.sum())
+        self.rows_far += int(far.sum())
+
+    def notes(self) -> dict[Label, str]:
+        """A line for each column that had such cells."""
+        notes = {}
+        for label, counts in self._cells.items():
+            examples = ", ".join(list(self._unseen[label])[:UNSEEN_SHOWN])
+            phrases = {
+                "blank": f"{_count(counts['blank'], 'blank')} filled with the training median",
+                "far": f"{_count(counts['far'], 'row')} far outside the training range",
+                "unseen": f"{_count(counts['unseen'], 'row')} with an unseen or rare category"
+                f" ({examples}) encoded as zeros",
+            }
+            if found := [phrase for name, phrase in phrases.items() if counts[name]]:
+                notes[label] = "; ".join(found)
+        return notes
+
+
+@dataclass(frozen=True)
+class LazyTable:
+    """A frame that has been read, at one number a cell. A slice of rows gives their features."""
+
+    parts: list[tuple[Encoder, Array, slice]]
+    shape: tuple[int, int]
+    ndim = 2
+    dtype = np.dtype(np.float64)
+
+    def __getitem__(self, rows: slice) -> Array:
+        start, stop, _ = rows.indices(self.shape[0])
+        out = np.zeros((stop - start, self.shape[1]))
+        step = max(EXPANDED_CELLS // self.shape[1], 1024)
+        for first in range(0, len(out), step):
+            block = slice(first, first + step)
+            for encoder, values, features in self.parts:
+                encoder.expand(values[rows][block], out[block, features])
+        return out
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns of the frame that a model was fitted on."""
+
+    labels: Labels
+    encoders: tuple[Encoder, ...] | None = None  # None takes each column as it is
+    left_out: tuple[tuple[int, str], ...] = ()  # positions, with reasons
+    missing: tuple[str, ...] = ()
+
+    @classmethod
+    def learn(cls, X: Input, encode: bool, sample_weight: Input = None) -> Self | None:
+        """None for an array. Without `encode`, and for a Dask frame, only the labels are kept."""
+        frame = as_frame(X)
+        if frame is None:
+            return None
+        if not encode or is_dask(X) or not len(frame) or not frame.labels:
+            return cls(frame.labels)
+        weights = as_weights(sample_weight, len(frame))
+        active = np.arange(len(frame)) if weights is None else np.flatnonzero(weights)
+        found: list[Encoder] = []
+        left_out = []
+        for position, label in enumerate(frame.labels):
+            try:
+                learnt = encoders.learn(frame.cells(position).select(active), position)
+            except CellError as error:
+                raise CellError(error.problem, int(active[error.row]), label, error.fault) from None
+            if not isinstance(learnt, str):
+                found += learnt
+            elif label in frame.keep:
+                raise ValueError(f"column {label!r} cannot be a feature: {learnt}")
+            else:
+                left_out.append((position, learnt))
+        columns = cls(frame.labels, tuple(found), tuple(left_out), tuple(frame.missing))
+        if not found:
+            reasons = [f"{label!r} was {text}" for label, text in columns.describe().items()]
+            raise ValueError(f"no column is left to predict from: {'; '.join(reasons[:10])}")
+        return columns
+
+    @classmethod
+    def of_numbers(cls, labels: Labels) -> Self:
+        """Columns that are read as numbers, even from text, and have no value for a blank."""
+        return cls(labels, tuple(map(Numbers, range(len(labels)))))
+
+    @cached_property
+    def _encoders(self) -> tuple[Encoder, ...]:
+        return self.encoders or tuple(map(Numbers, range(len(self.labels))))
+
+    @cached_property
+    def _features(self) -> list[list[Feature]]:
+        return [each.features(self.labels[each.position]) for each in self._encoders]
+
+    @cached_property
+    def features(self) -> tuple[Feature, ...]:
+        """The columns of the encoded table."""
+        return tuple(feature for group in self._features for feature in group)
+
+    @cached_property
+    def _positions(self) -> list[int]:
+        return sorted({each.position for each in self._encoders})
+
+    @cached_property
+    def used(self) -> Labels:
+        """The columns that a new frame must have."""
+        return tuple(self.labels[position] for position in self._positions)
+
+    def describe(self) -> dict[Label, str]:
+        """What each column became."""
+        parts: list[list[str]] = [[] for _ in self.labels]
+        for encoder in self._encoders:
+            parts[encoder.position].append(encoder.describe())
+        for position, reason in self.left_out:
+            parts[position].append(f"left out: {reason}")
+        return {label: "; ".join(each) for label, each in zip(self.labels, parts, strict=True)}
+
+    def table(self, X: Input, tally: Tally | None = None) -> Any:
+        """The features of a frame or a pandas row. Anything else is taken as already encoded."""
+        table = self.lazy_table(X, tally)
+        return table[:] if isinstance(table, LazyTable) else table
+
+    def lazy_table(self, X: Input, tally: Tally | None = None) -> Any:
+        """As `table`, but encoded features are made only when their rows are sliced."""
+        if type(X) is np.ndarray or is_dask(X):
+            return X
+        frame = as_frame(X)
+        if frame is None:
+            return self.table(X.to_frame().T, tally)[0] if self._is_named_row(X) else X
+        same = frame.labels == self.labels
+        frame = frame.select(self._positions if same else label_positions(self.used, frame.labels))
+        if self.encoders is None:
+            return as_table(frame, "X")
+        frame = replace(frame, missing=(*self.missing, *frame.missing))
+        cells = {position: frame.cells(j) for j, position in enumerate(self._positions)}
+        read = [(e, cells[e.position], e.read(cells[e.position])) for e in self.encoders]
+        if tally:
+            tally.add(read, len(frame))
+        edges = pairwise(accumulate(map(len, self._features), initial=0))
+        parts = [
+            (e, values, slice(*edge)) for (e, _, values), edge in zip(read, edges, strict=True)
+        ]
+        return LazyTable(parts, (len(frame), len(self.features)))
+
+    def _is_named_row(self, X: Input) -> bool:
+        if not hasattr(X, "iloc"):
+            return False
+        names = as_labels(X.index)
+        return set(names) == set(self.labels) or all(isinstance(name, str) for name in names)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out whatever is cached."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def to_json(self) -> dict[str, Any]:
+        """The saved form, which docs/tables.md describes."""
+        saved = self.encoders and [{"kind": each.kind, **asdict(each)} for each in self.encoders]
+        return self.__getstate__() | {"encoders": saved}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        def encoder(kind: str, **fields: Any) -> Encoder:
+            parts = {name: _PARTS[name](**_frozen(fields[name])) for name in fields.keys() & _PARTS}
+            return _ENCODERS[kind](**_frozen(fields) | parts)
+
+        try:
+            found = saved["encoders"] and tuple(encoder(**each) for each in saved["encoders"])
+            columns = cls(**_frozen(saved) | {"encoders": found})
+            columns.describe()  # which follows every position
+        except (LookupError, TypeError, AttributeError) as error:
+            raise ValueError(f"the list of columns is unreadable: {error!r}") from error
+        return columns
+
+    @classmethod
+    def from_version_1(cls, labels: Input, attachment: dict[str, Any] | None) -> Self | None:
+        """The columns of a version 1 file: the command line's attachment, or Python's labels."""
+        if not attachment:
+            return None if labels is None else cls(tuple(labels))
+        saved = attachment["features"]
+        found = (
+            Categories(j, tuple(each["categories"]), exact=True)
+            if each["categories"]
+            else Numbers(j, each["fill"])
+            for j, each in enumerate(saved)
+        )
+        return cls(tuple(each["name"] or each["position"] for each in saved), tuple(found))
+
+
+def _frozen(value: Any) -> Any:
+    """JSON, with tuples for its lists."""
+    if isinstance(value, dict):
+        return {name: _frozen(each) for name, each in value.items()}
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

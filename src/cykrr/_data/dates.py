@@ -1,0 +1,253 @@
+"""Dates and times as people write them, read as seconds since 1970.
+
+Cells that differ only in their digits share a shape, such as "00/00/0000". Each shape is matched
+once, and NumPy then takes the fields from all its cells together.
+"""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cykrr._data.frames import Cells, is_gap
+from cykrr._types import Array
+
+DAY = 86_400.0
+ORDERS = ("dmy", "mdy", "ymd")
+USUAL_YEARS = (1600, 2200)  # a column that is mostly outside them holds codes
+CENTURY_PIVOT = 69  # as in POSIX, the years 69 to 99 are in the 1900s
+SHORTEST_MONTH = 28
+
+_GIVEN_ORDER = {True: "dmy", False: "mdy", None: None}  # by `day_first`
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june", "july"),
+    *("august", "september", "october", "november", "december"),
+)
+_MONTH_NUMBERS = {name[:3]: number for number, name in enumerate(_MONTHS, 1)}
+_NAME = rf"(?P<name>{'|'.join([*_MONTHS, 'sept', *_MONTH_NUMBERS])})"
+_DAY = r"(?P<day>00?)(?:st|nd|rd|th)?"
+_YEAR = r"'?(?P<year>0000|00)"
+_GAP = r"[-/.,\s]"
+_DATES = [
+    re.compile(rf"[\s,]*{pattern}[\s,.]*")
+    for pattern in (
+        r"(?P<year>0000)[-/.]\s?(?P<month>00?)[-/.]\s?(?P<day>00?)",
+        r"(?P<year>0000)(?P<month>00)(?P<day>00)",
+        r"(?P<day>00?)(?P<mark>[-/.])\s?(?P<month>00?)(?P=mark)\s?(?P<year>0000|00)",
+        rf"{_DAY}(?: of)?{_GAP}*{_NAME}{_GAP}*{_YEAR}",
+        rf"{_NAME}{_GAP}*{_DAY}{_GAP}+{_YEAR}",
+        rf"(?P<year>0000){_GAP}*{_NAME}(?:{_GAP}*{_DAY})?",
+        rf"{_NAME}{_GAP}*{_YEAR}",
+        r"(?P<year>0000)[-/m](?P<month>00?)",
+        r"(?P<month>00?)[-/](?P<year>0000)",
+        r"(?P<year>0000)[-\s]?q(?P<quarter>0)",
+        r"q(?P<quarter>0)[-/\s](?P<year>0000)",
+    )
+]
+_CLOCK = re.compile(
+    r"(?:(?<=0)t|\bat\s|(?<!0))(?P<hour>0{1,3})(?=:|\s?[ap]\.?m)(?::(?P<minute>00))?"
+    r"(?::(?P<second>00)(?:[.,](?P<fraction>0{1,9}))?)?\s?(?P<half>[ap]\.?m\b\.?)?"
+    r"(?:\s?(?P<utc>z|utc|gmt)|\s[a-z]{1,3}t\b)?"
+    r"(?:\s?(?P<sign>[-+])(?P<zone_hour>00):?(?P<zone_minute>00)?)?"
+)
+_WEEKDAY = re.compile(r"^(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?\b\.?")
+_SHAPE = bytes.maketrans(
+    b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ\n", b"000000000abcdefghijklmnopqrstuvwxyz "
+)
+_LONGEST = 64  # characters
+
+_FIELDS = np.dtype(
+    [
+        *((name, np.int64) for name in ("year", "month", "day")),  # as if the day came first
+        (
+            "clock",
+            np.float64,
+        ),  # seconds from midnight in UTC; NaN for an unknown shape
+        ("has_date", bool),
+        ("zoned", bool),
+        ("short_year", bool),
+        ("mark", "S1"),  # the separator, if the order of the fields is in doubt
+    ]
+)
+Fields = NDArray[np.void]
+
+
+def _blanked(text: str, match: re.Match[str] | None) -> str:
+    if match is None:
+        return text
+    return text[: match.start()] + " " * len(match[0]) + text[match.end() :]
+
+
+def _number(digits: NDArray[np.uint8], match: re.Match[str], name: str, default: int = 0) -> Array:
+    if not match.groupdict().get(name):
+        return np.full(len(digits), float(default))
+    start, end = match.span(name)
+    return digits[:, start:end] @ 10.0 ** np.arange(end - start)[::-1]
+
+
+def _clock_seconds(digits: NDArray[np.uint8], clock: re.Match[str], has_date: bool) -> Array:
+    hour, minute, second, fraction, zone_hour, zone_minute = (
+        _number(digits, clock, name)
+        for name in ("hour", "minute", "second", "fraction", "zone_hour", "zone_minute")
+    )
+    last_hour = 12 if clock["half"] else 24 if has_date else np.inf  # a duration has no last hour
+    is_valid = (hour <= last_hour) & (minute < 60) & (second <= 60)
+    if clock["half"]:
+        hour = hour % 12 + 12 * clock["half"].startswith("p")
+    offset = (60 * zone_hour + zone_minute) * (-1 if clock["sign"] == "-" else 1)
+    second += fraction / 10 ** len(clock["fraction"] or "")
+    return np.where(is_valid, 60 * (60 * hour + minute - offset) + second, np.nan)
+
+
+def _read_shape(shape: str, texts: list[bytes]) -> Fields | None:
+    clock = _CLOCK.search(shape)
+    rest = _blanked(_blanked(shape, clock), _WEEKDAY.match(shape))
+    date = next(filter(None, (pattern.fullmatch(rest) for pattern in _DATES)), None)
+    if not date and not (clock and clock[0] == shape):
+        return None
+    digits = np.frombuffer(b"".join(texts), np.uint8).reshape(len(texts), -1) - ord("0")
+    fields = np.zeros(len(texts), _FIELDS)
+    if clock:
+        fields["clock"] = _clock_seconds(digits, clock, date is not None)
+        fields["zoned"] = bool(clock["utc"] or clock["sign"])
+    if date:
+        parts = date.groupdict("")
+        month = _number(digits, date, "month", _MONTH_NUMBERS.get(parts.get("name", "")[:3], 0))
+        fields["month"] = 3 * _number(digits, date, "quarter") - 2 if "quarter" in parts else month
+        fields["year"] = _number(digits, date, "year")
+        fields["day"] = _number(digits, date, "day", 1)
+        fields["has_date"] = True
+        fields["short_year"] = len(parts["year"]) == 2
+        fields["mark"] = parts.get("mark", "")
+    return fields
+
+
+def _split(texts: list[str]) -> Fields:
+    """The fields of each text."""
+    encoded = [text.replace("\u202f", " ").encode("ascii", "replace") for text in texts]
+    rows_by_shape = defaultdict(list)
+    for row, text in enumerate(encoded):
+        rows_by_shape[text.translate(_SHAPE)].append(row)
+    fields = np.zeros(len(texts), _FIELDS)
+    fields["clock"] = np.nan
+    for shape, rows in rows_by_shape.items():
+        if len(shape) <= _LONGEST:
+            found = _read_shape(shape.decode(), [encoded[row] for row in rows])
+            if found is not None:
+                fields[rows] = found
+    return fields
+
+
+def _seconds(fields: Fields, order: str) -> Array:
+    """NaN where the fields, in this order, are no date."""
+    year, month, day = fields["year"], fields["month"], fields["day"]
+    in_doubt = fields["mark"] != b""
+    if order == "mdy":
+        month, day = np.where(in_doubt, [day, month], [month, day])
+    elif order == "ymd":
+        year, day = np.where(in_doubt, [day, year], [year, day])
+    year = year + fields["short_year"] * np.where(year < CENTURY_PIVOT, 2000, 1900)
+    months = (12 * (year - 1970) + month - 1).astype("M8[M]")
+    first, end = (each.astype("M8[D]").astype(np.int64) for each in (months, months + 1))
+    is_valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - first)
+    days = np.where(fields["has_date"], np.where(is_valid, first + day - 1, np.nan), 0)
+    seconds: Array = days * DAY + fields["clock"]
+    return seconds
+
+
+def _possible_orders(fields: Fields) -> list[str]:
+    """The orders that the cells leave open: all of them, if no cell depends on the order."""
+    fields = fields[fields["mark"] != b""]
+    valid = {order: np.isfinite(_seconds(fields, order)).sum() for order in ORDERS}
+    orders = [order for order in ORDERS if valid[order] == max(valid.values())]
+    if "ymd" not in orders or len(orders) == 1 or not len(fields):
+        return orders
+    # Two-digit years. A field that runs through a whole month is the day.
+    first_is_day, last_is_day = (
+        len(np.unique(fields[name])) >= SHORTEST_MONTH for name in ("day", "year")
+    )
+    if last_is_day and not first_is_day:
+        return ["ymd"]
+    is_iso_like = (fields["mark"] == b"-").all() and first_is_day == last_is_day
+    return orders if is_iso_like else orders[:-1]
+
+
+def is_dated(cells: Cells) -> bool:
+    """Whether the column is meant as dates or times, though some cells may not be."""
+    if cells.kind not in ("string", "other"):
+        return cells.kind == "time"
+    fields = _split(cells.sample)
+    years = 1970 + _seconds(fields, _possible_orders(fields)[0]) / (365.25 * DAY)
+    count = np.count_nonzero((years > USUAL_YEARS[0]) & (years < USUAL_YEARS[1]))
+    is_digits = any(map(str.isdecimal, cells.sample))  # which are dates only by `are_compact`
+    return bool(2 * count > len(years)) and not is_digits
+
+
+def are_compact(values: Array) -> bool:
+    """Whether these numbers are all dates, such as 20241231."""
+    if not (values.min() > 1900_00_00 and values.max() < 2100_00_00):
+        return False
+    texts = [f"{value:.15g}" for value in np.unique(values)]
+    return bool(np.isfinite(_seconds(_split(texts), "dmy")).all())
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """How a column's dates are written."""
+
+    order: str | None = None  # None if no training cell depended on it
+    zoned: bool = False
+    has_date: bool = True  # or else it holds times of day, or durations
+
+    @classmethod
+    def learn(cls, cells: Cells) -> "Calendar":
+        if cells.kind == "time":
+            return cls(zoned=cells.is_zoned)
+        fields = _split(cells.texts)
+        fields = fields[np.isfinite(fields["clock"])]
+        orders = _possible_orders(fields)
+        return cls(
+            _GIVEN_ORDER[cells.frame.day_first] or (orders[0] if len(orders) == 1 else None),
+            bool(2 * fields["zoned"].sum() > len(fields)),
+            bool(2 * fields["has_date"].sum() >= len(fields)),
+        )
+
+    def read(self, cells: Cells) -> Array:
+        """The column's seconds, NaN for a blank."""
+        if cells.kind == "time":
+            self._check(cells, cells.floats, np.array(cells.is_zoned), np.array(True))
+            return cells.floats
+        fields = _split(cells.texts)
+        order = _GIVEN_ORDER[cells.frame.day_first] or self.order
+        seconds, *others = (
+            np.where(cells.blanks, np.nan, _seconds(fields, each))
+            for each in ([order] if order else _possible_orders(fields))
+        )
+        is_wrong = np.isnan(seconds) & ~cells.blanks
+        is_wrong[is_wrong] = [not is_gap(cells.texts[j]) for j in np.flatnonzero(is_wrong)]
+        spelling = f" in the order {order}" if order else ""
+        cells.refuse(is_wrong[cells.codes], f"is not a date or a time{spelling}", "date")
+        for other in others:
+            differs = (other != seconds) & ~np.isnan(seconds)
+            problem = "could be more than one date: no cell shows which number is the day"
+            cells.refuse(differs[cells.codes], problem, "order")
+        seconds = seconds[cells.codes]
+        self._check(cells, seconds, fields["zoned"][cells.codes], fields["has_date"][cells.codes])
+        return seconds
+
+    def _check(
+        self, cells: Cells, seconds: Array, zoned: NDArray[np.bool_], has_date: NDArray[np.bool_]
+    ) -> None:
+        for found, expected, part in (
+            (has_date, self.has_date, "date"),
+            (zoned, self.zoned, "time zone"),
+        ):
+            problem = f"has {'no' if expected else 'a'} {part}, unlike most of the training cells"
+            cells.refuse((found != expected) & ~np.isnan(seconds), problem, "date")
+
+
+def read(cells: Cells) -> Array:
+    """The seconds of a column that stands alone."""
+    return Calendar.learn(cells).read(cells)

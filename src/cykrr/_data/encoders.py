@@ -1,0 +1,317 @@
+"""What one column becomes. An encoder reads a cell as one number, and expands that to features."""
+
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cykrr._data import dates, numerals
+from cykrr._data.dates import DAY, Calendar
+from cykrr._data.frames import BLANKS, Cells, Label
+from cykrr._data.numerals import Notation
+from cykrr._types import Array, Index
+
+MAX_CATEGORIES = 200  # each is a feature, and a kernel's cost grows with the features
+FEW_CATEGORIES = 10  # so few are no identifiers if any repeats, however short the table
+ROW_NUMBER_NAMES = ("", "id", "index", "unnamed: 0")
+PERIODS = {"day": 1.0, "week": 7.0, "year": 365.2425}  # in days
+NEARLY = 0.9  # a year of rows ends a little short of a year after it began
+
+
+class Feature(NamedTuple):
+    """One column of the encoded table."""
+
+    name: str
+    source: Label
+    kind: Literal["number", "elapsed", "cycle", "category", "blank", "unit"]
+    category: str | None = None
+
+    @property
+    def is_indicator(self) -> bool:
+        return self.kind in ("category", "blank", "unit")
+
+
+def _name(label: Label) -> str:
+    return label if isinstance(label, str) else f"column {label}"
+
+
+@dataclass(frozen=True)
+class Encoder(ABC):
+    kind: ClassVar[str]
+    position: int  # of its column, in the training frame
+
+    @abstractmethod
+    def features(self, label: Label) -> list[Feature]: ...
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def read(self, cells: Cells) -> Array:
+        """One number for each cell."""
+
+    @abstractmethod
+    def expand(self, values: Array, out: Array) -> None:
+        """Write the features of what `read` gave into `out`, which holds zeros."""
+
+
+@dataclass(frozen=True)
+class Quantity(Encoder):
+    """A column whose values have an order."""
+
+    fill: float | None = None  # the training median; None refuses blanks
+    had_blanks: bool = False  # if so, one more feature marks them
+    limits: tuple[float, float] | None = None  # the training range
+
+    def is_far(self, values: Array) -> NDArray[np.bool_]:
+        """Which values lie outside the training range by more than half its width."""
+        low, high = self.limits or (-np.inf, np.inf)
+        return (values < low - (high - low) / 2) | (values > high + (high - low) / 2)
+
+    def _blank_feature(self, label: Label) -> list[Feature]:
+        return [Feature(f"{_name(label)} is blank", label, "blank")] * self.had_blanks
+
+    def _blank_note(self) -> str:
+        return "; blanks get the median, and a feature that marks them" * self.had_blanks
+
+    def _expand_filled(self, values: Array, out: Array) -> None:
+        blank = np.isnan(values)
+        out[:, 0] = values
+        out[blank, 0] = self.fill or 0.0
+        if self.had_blanks:
+            out[:, -1] = blank
+
+
+@dataclass(frozen=True)
+class Numbers(Quantity):
+    kind = "number"
+    notation: Notation = field(default_factory=Notation)
+
+    def features(self, label: Label) -> list[Feature]:
+        return [Feature(_name(label), label, "number"), *self._blank_feature(label)]
+
+    def describe(self) -> str:
+        units = self.notation.units
+        if units == (numerals.TRUTH,):
+            return numerals.TRUTH + self._blank_note()
+        unit = f" in {' or '.join(map(repr, units))}" if any(units) else ""
+        return f"number{unit}{self._blank_note()}"
+
+    def read(self, cells: Cells) -> Array:
+        values = self.notation.read(cells)
+        if self.fill is None:
+            cells.refuse(np.isnan(values), "is blank, and the model has no value for it", "blank")
+        return values
+
+    def expand(self, values: Array, out: Array) -> None:
+        self._expand_filled(values, out)
+
+
+@dataclass(frozen=True)
+class Units(Encoder):
+    """Says which unit each number has, in a column that mixes them."""
+
+    kind = "unit"
+    notation: Notation
+
+    def features(self, label: Label) -> list[Feature]:
+        units = self.notation.units
+        return [Feature(f"{_name(label)} in {unit!r}", label, "unit", unit) for unit in units]
+
+    def describe(self) -> str:
+        return "a feature marks each unit, and none is converted"
+
+    def read(self, cells: Cells) -> Array:
+        return self.notation.read_units(cells)
+
+    def expand(self, values: Array, out: Array) -> None:
+        _one_hot(values, out)
+
+
+@dataclass(frozen=True)
+class Dates(Quantity):
+    """Days since `origin`, and a point on a circle for each calendar cycle."""
+
+    kind = "date"
+    calendar: Calendar = field(default_factory=Calendar)
+    origin: float = 0.0  # in days since 1970
+    cycles: tuple[str, ...] = ()
+
+    def features(self, label: Label) -> list[Feature]:
+        name = _name(label)
+        waves = [f"{name}, {wave} of {cycle}" for cycle in self.cycles for wave in ("sin", "cos")]
+        return [
+            Feature(f"{name}, in days", label, "elapsed"),
+            *(Feature(wave, label, "cycle") for wave in waves),
+            *self._blank_feature(label),
+        ]
+
+    def describe(self) -> str:
+        parts = ", ".join(["elapsed time", *(f"time of {cycle}" for cycle in self.cycles)])
+        return f"{'date' if self.calendar.has_date else 'time'}: {parts}{self._blank_note()}"
+
+    def read(self, cells: Cells) -> Array:
+        return self.calendar.read(cells) / DAY - self.origin
+
+    def expand(self, values: Array, out: Array) -> None:
+        self._expand_filled(values, out)
+        days = out[:, 0] + self.origin
+        for j, cycle in enumerate(self.cycles):
+            turns = (days if cycle == "day" else np.floor(days)) / PERIODS[cycle]
+            angles = 2 * np.pi * (turns - np.floor(turns))
+            out[:, 1 + 2 * j] = np.sin(angles)
+            out[:, 2 + 2 * j] = np.cos(angles)
+
+
+def _tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def _key(text: str) -> str:
+    """What the spellings of one category share."""
+    return "" if text in BLANKS else _tidy(text).casefold()
+
+
+def _value(text: str) -> float | None:
+    """The number that a reader of files would make of this text: 501 of "00501"."""
+    found = numerals.parse(text, ".")
+    return found[0] if found and found[1] in ("", numerals.TRUTH) else None
+
+
+def _one_hot(values: Array, out: Array) -> None:
+    rows = np.flatnonzero(values >= 0)
+    out[rows, values[rows].astype(np.intp)] = 1.0
+
+
+@dataclass(frozen=True)
+class Categories(Encoder):
+    """An indicator for each category. Any other text sets none of them."""
+
+    kind = "text"
+    categories: tuple[str, ...]
+    n_rare: int = 0  # the training categories that have no indicator
+    exact: bool = False  # whether letter case, and the spelling of a blank, count
+
+    def features(self, label: Label) -> list[Feature]:
+        name = _name(label)
+        return [
+            Feature(f"{name} = {text}" if text else f"{name} is blank", label, "category", text)
+            for text in self.categories
+        ]
+
+    def describe(self) -> str:
+        rare = f", and {self.n_rare:,} rare ones taken as one" if self.n_rare else ""
+        return f"text, {len(self.categories)} categories{rare}"
+
+    def read(self, cells: Cells) -> Array:
+        """Each cell's position among the categories, or NaN."""
+        if self.exact:
+            index = {text: j for j, text in enumerate(self.categories)}
+            blanks = [index[text] for text in self.categories if text in BLANKS]
+            index = {"NaN": blanks[0]} | index if blanks else index  # pandas's
+            keys = list(map(_tidy, cells.texts))
+        else:
+            index = {_key(text): j for j, text in enumerate(self.categories)}
+            keys = _keys(cells)
+        if cells.kind not in ("string", "other") or not self.exact:
+            by_value = {_value(text): j for text, j in index.items()}
+            by_value.pop(None, None)
+            unknown = [key for key in keys if key not in index] if by_value else []
+            index |= {key: by_value[value] for key in unknown if (value := _value(key)) in by_value}
+        return np.array([index.get(key, np.nan) for key in keys], dtype=np.float64)[cells.codes]
+
+    def expand(self, values: Array, out: Array) -> None:
+        _one_hot(values, out)
+
+
+def _keys(cells: Cells) -> list[str]:
+    pairs = zip(cells.texts, cells.blanks.tolist(), strict=True)
+    return ["" if blank else _key(text) for text, blank in pairs]
+
+
+def classes(cells: Cells) -> tuple[list[str], Index]:
+    """The categories in order, each in its commonest spelling, and each row's: -1 for a blank."""
+    keys = _keys(cells)
+    counts = np.bincount(cells.codes, minlength=len(keys))
+    ranked = sorted(zip((-counts).tolist(), cells.texts, keys, strict=True), reverse=True)
+    spellings = {key: text for count, text, key in ranked if key and count}
+    index = {key: j for j, key in enumerate(sorted(spellings))}
+    codes = np.array([index.get(key, -1) for key in keys], dtype=np.intp)
+    return [_tidy(spellings[key]) for key in index], codes[cells.codes]
+
+
+def _learn_categories(cells: Cells, position: int, is_wanted: bool) -> list[Encoder] | str:
+    keys = _keys(cells)
+    n_filled = int(np.count_nonzero(~cells.blanks[cells.codes]))
+    n_values = len(set(keys) - {""})
+    seldom_repeats = n_values > max(FEW_CATEGORIES, n_filled / 2) or n_values == len(cells)
+    if seldom_repeats and not is_wanted:
+        return f"text with {n_values:,} different values, like an identifier"
+    spellings, codes = classes(cells)
+    counts = Counter(dict(zip(["", *spellings], np.bincount(codes + 1).tolist(), strict=False)))
+    least = 2 if n_values > FEW_CATEGORIES and not seldom_repeats else 1
+    kept = [text for text, count in counts.most_common(MAX_CATEGORIES) if count >= least]
+    n_categories = n_values + (n_filled < len(cells))
+    if n_categories == 1 and not is_wanted:
+        return "it has one value" if n_filled else "it is empty"
+    return [Categories(position, tuple(sorted(kept, key=_key)), n_categories - len(kept))]
+
+
+def _summary(values: Array) -> tuple[float, bool, tuple[float, float]]:
+    """A `Quantity`'s fields."""
+    known = values[~np.isnan(values)]
+    limits = float(known.min()), float(known.max())
+    return float(np.median(known)), len(known) < len(values), limits
+
+
+def _learn_dates(cells: Cells, position: int) -> list[Encoder] | str:
+    calendar = Calendar.learn(cells)
+    days = calendar.read(cells) / DAY
+    distinct = np.unique(days[~np.isnan(days)])
+    if not len(distinct):
+        return "it is empty"
+    step = np.diff(distinct).min(initial=np.inf)
+    span = distinct[-1] - distinct[0]
+    cycles = tuple(name for name, period in PERIODS.items() if step < NEARLY * period <= span)
+    if not calendar.has_date and distinct[-1] > 1:  # durations
+        cycles = ()
+    origin = float(np.floor(distinct[0]))
+    return [Dates(position, *_summary(days - origin), calendar, origin, cycles)]
+
+
+def _is_row_number(label: Label, values: Array) -> bool:
+    """Whether this is an index such as pandas and R write, which would leak the rows' order."""
+    if not isinstance(label, str) or label.strip().lower() not in ROW_NUMBER_NAMES:
+        return False
+    return bool((values == np.round(values)).all()) and len(np.unique(values)) == len(values)
+
+
+def _learn_numbers(cells: Cells, position: int, is_wanted: bool) -> list[Encoder] | str:
+    notation = Notation.learn(cells)
+    values = notation.read(cells)
+    known = values[~np.isnan(values)]
+    if not len(known):
+        return "it is empty"
+    if not is_wanted and _is_row_number(cells.label, values):
+        return "it numbers the rows"
+    if notation.units == ("",) and dates.are_compact(known):
+        return _learn_dates(cells, position)
+    numbers = Numbers(position, *_summary(values), notation)
+    return [numbers, Units(position, notation)] if len(notation.units) > 1 else [numbers]
+
+
+def learn(cells: Cells, position: int) -> list[Encoder] | str:
+    """A column's encoders, or the reason why it is no use."""
+    is_text = cells.label in cells.frame.text
+    is_wanted = cells.label in cells.frame.keep
+    if is_text or cells.kind == "category":
+        return _learn_categories(cells, position, is_wanted)
+    if not numerals.is_plain(cells) and dates.is_dated(cells):
+        return _learn_dates(cells, position)
+    if numerals.is_numeric(cells) or numerals.is_boolean(cells):
+        return _learn_numbers(cells, position, is_wanted)
+    return _learn_categories(cells, position, is_wanted)

@@ -1,0 +1,277 @@
+"""Data frames of any library, read a column at a time through narwhals."""
+
+import reprlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cykrr._types import Array, Index, Input
+
+Label = str | int
+Labels = tuple[Label, ...]
+Fault = Literal["number", "date", "order", "blank"]
+
+# What pandas reads as missing, so that a file means the same whichever program opened it.
+BLANKS = frozenset(
+    {"", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "-NaN", "-nan"}
+    | {"NULL", "null", "None"}
+)
+_GAP_WORDS = frozenset({"na", "n/a", "n.a.", "nan", "nat", "null", "none"})
+_GAP_MARKS = "-–—?. "
+SAMPLE_ROWS = 2000  # the cells that decide what kind a column is
+
+_AS_TEXT = "make the column categorical to have it read as text"
+_REMEDIES: dict[Fault, str] = {
+    "number": f"Correct the cell, or {_AS_TEXT}.",
+    "date": f"Correct the cell, or {_AS_TEXT}.",
+    "order": f"Convert the column to dates, write them like 2024-12-31, or {_AS_TEXT}.",
+    "blank": "Drop that row, or fill in a value.",
+}
+
+
+class CellError(ValueError):
+    """A cell that cannot be read. A front end can word its own message from the parts."""
+
+    def __init__(self, problem: str, row: int, column: Label, fault: Fault) -> None:
+        super().__init__(problem, row, column, fault)
+        self.problem = problem
+        self.row = row
+        self.column = column
+        self.fault = fault
+
+    def __str__(self) -> str:
+        return f"row {self.row}, column {self.column!r}: {self.problem}. {_REMEDIES[self.fault]}"
+
+
+def is_gap(text: str) -> bool:
+    """Whether this stands for a blank among numbers or dates: `?`, `--`, `#DIV/0!` and the like."""
+    is_spreadsheet_error = text.startswith("#") and text.endswith(("!", "?"))
+    return is_spreadsheet_error or not text.strip(_GAP_MARKS) or text.lower() in _GAP_WORDS
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():  # whole numbers, in a column with blanks
+        return str(int(value))
+    return str(value).strip()
+
+
+def _factorize(series: Any) -> tuple[list[Any], NDArray[np.integer[Any]]]:
+    """The distinct values, and each row's position among them: -1 for a null.
+
+    narwhals has no such operation, so this is the one place that calls each library.
+    """
+    native = series.to_native()
+    if series.implementation.is_pyarrow():
+        plain = native.cast(getattr(native.type, "value_type", native.type))
+        coded = plain.dictionary_encode().combine_chunks()
+        return coded.dictionary.to_pylist(), coded.indices.fill_null(-1).to_numpy()
+    if series.implementation.is_polars():
+        values = native.drop_nulls().unique(maintain_order=True)
+        codes = native.replace_strict(values, np.arange(len(values)), default=-1)
+        return values.to_list(), codes.to_numpy()
+    codes, values = native.factorize()
+    return values.tolist(), codes
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column of a frame."""
+
+    series: Any  # narwhals's
+    label: Label
+    frame: "Frame"
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+    def select(self, rows: Index) -> Self:
+        """These rows, which are distinct and in order."""
+        return self if len(rows) == len(self) else replace(self, series=self.series[rows])
+
+    @cached_property
+    def kind(self) -> Literal["number", "boolean", "time", "category", "string", "other"]:
+        """The type that the frame gives the column."""
+        import narwhals as nw
+
+        dtype = self.series.dtype
+        if dtype.is_numeric() or dtype == nw.Duration:
+            return "number"
+        if dtype == nw.Boolean:
+            return "boolean"
+        if dtype in (nw.Datetime, nw.Date):
+            return "time"
+        if dtype in (nw.Categorical, nw.Enum):
+            return "category"
+        if dtype.is_nested():
+            raise ValueError(f"column {self.label!r} holds {dtype}. Give each part its own column.")
+        return "string" if dtype == nw.String else "other"
+
+    @property
+    def is_zoned(self) -> bool:
+        return getattr(self.series.dtype, "time_zone", None) is not None
+
+    @cached_property
+    def floats(self) -> Array:
+        """A column of numbers, booleans or times; NaN for a null. Times are seconds, in UTC."""
+        import narwhals as nw
+
+        series, dtype = self.series, self.series.dtype
+        if dtype in (nw.Boolean, nw.Decimal):
+            series = series.cast(nw.Float64)
+        elif dtype == nw.Date:
+            series = series.cast(nw.Datetime("ms"))
+        elif self.is_zoned:
+            series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        values = series.to_numpy()
+        if values.dtype.kind == "M":
+            values = values - np.datetime64(0, "s")
+        if values.dtype.kind == "m":
+            values = values / np.timedelta64(1, "s")
+        return np.asarray(values, dtype=np.float64)
+
+    @cached_property
+    def distinct(self) -> tuple[list[Any], Index]:
+        """The distinct values, then NaN for the nulls; and each row's position among them."""
+        try:
+            values, codes = _factorize(self.series)
+        except TypeError as error:
+            raise ValueError(
+                f"column {self.label!r} must hold numbers, text or dates: {error}"
+            ) from None
+        return [*values, np.nan], np.where(codes < 0, len(values), codes.astype(np.intp))
+
+    @property
+    def codes(self) -> Index:
+        return self.distinct[1]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """The distinct values as text without padding, which `codes` index."""
+        null = "NaN" if self.series.implementation.is_pandas_like() else ""
+        return [*map(_as_text, self.distinct[0][:-1]), null]
+
+    @cached_property
+    def blanks(self) -> NDArray[np.bool_]:
+        """Which of `texts` stand for a blank."""
+        missing = {text.strip().casefold() for text in self.frame.missing}
+        return np.array([text in BLANKS or text.casefold() in missing for text in self.texts])
+
+    @cached_property
+    def sample(self) -> list[str]:
+        """Cells that hold something, from all along the column."""
+        codes = self.codes[~self.blanks[self.codes]]
+        rows = np.linspace(0, len(codes) - 1, min(len(codes), SAMPLE_ROWS)).astype(np.intp)
+        return [text for code in codes[rows] if not is_gap(text := self.texts[code])]
+
+    def refuse(self, rows: NDArray[np.bool_], problem: str, fault: Fault) -> None:
+        """Raise for the first of these rows, if there is one. `problem` follows the cell."""
+        if rows.any():
+            row = int(rows.argmax())
+            cell = "the cell" if fault == "blank" else reprlib.repr(self.texts[self.codes[row]])
+            raise CellError(f"{cell} {problem}", row, self.label, fault)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A pandas, polars or Arrow frame, with what its owner knows about how it is written."""
+
+    native: Any
+    labels: Labels = ()  # by position; the frame's own by default
+    decimal: str | None = None  # by default a point, unless a column's cells prove a comma
+    day_first: bool | None = None  # in dates like 01/02/2024; by default what the cells prove
+    missing: Sequence[str] = ()  # more ways to write a blank; numbers match by value
+    text: Sequence[Label] = ()  # columns of categories, whatever they look like
+    keep: Sequence[Label] = ()  # columns that must not be left out
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "labels", tuple(self.labels) or _own_labels(self.native))
+
+    def __len__(self) -> int:
+        return len(self.native)
+
+    @property
+    def is_pandas(self) -> bool:
+        return hasattr(self.native, "iloc")
+
+    def select(self, positions: Sequence[int]) -> Self:
+        """These columns, in this order."""
+        if list(positions) == list(range(len(self.labels))):
+            return self
+        if self.is_pandas:  # whose labels may repeat, and be of any type
+            native = self.native.iloc[:, positions]
+        else:
+            native = self._table[:, list(positions)].to_native()
+        return replace(self, native=native, labels=tuple(self.labels[j] for j in positions))
+
+    @cached_property
+    def _table(self) -> Any:
+        import narwhals as nw
+
+        return nw.from_native(self.native, eager_only=True)
+
+    @cached_property
+    def _columns(self) -> list[Any]:
+        import narwhals as nw
+
+        if self.is_pandas:
+            return [nw.from_native(column, series_only=True) for _, column in self.native.items()]
+        return list(self._table.iter_columns())
+
+    def cells(self, position: int) -> Cells:
+        return Cells(self._columns[position], self.labels[position], self)
+
+
+def as_labels(names: Any) -> Labels:
+    return tuple(int(name) if isinstance(name, int | np.integer) else str(name) for name in names)
+
+
+def _own_labels(native: Any) -> Labels:
+    return as_labels(native.column_names if _is_arrow(native) else native.columns)
+
+
+def _is_arrow(values: Input) -> bool:
+    return type(values).__module__.startswith("pyarrow")
+
+
+def as_frame(X: Input) -> Frame | None:
+    """X as a `Frame`, or None if it is no data frame. A Dask frame gives only its labels."""
+    if isinstance(X, Frame):
+        return X
+    if hasattr(type(X), "collect"):
+        raise TypeError("the frame is lazy, but this needs its rows. Call its collect() first.")
+    if not hasattr(X, "columns"):
+        return None
+    if not _is_arrow(X):
+        return Frame(X)
+    import pyarrow as pa
+
+    frame = Frame(pa.table(X))
+    is_index = [str(label).startswith("__index_level_") for label in frame.labels]  # pandas's
+    return frame.select([j for j, index in enumerate(is_index) if not index])
+
+
+def series_as_frame(values: Input) -> Frame | None:
+    """A pandas, polars or Arrow series as a frame of one column; None for anything else."""
+    if _is_arrow(values) and hasattr(values, "null_count"):
+        import pyarrow as pa
+
+        return Frame(pa.table({"": values}))
+    return Frame(values.to_frame()) if hasattr(values, "to_frame") else None
+
+
+def label_positions(wanted: Labels, given: Labels) -> list[int]:
+    """Where each wanted label is. Failing an exact match, padding and type do not count."""
+    if wanted == given:
+        return list(range(len(given)))
+    position: dict[Label, int] = {str(label).strip(): j for j, label in enumerate(given)}
+    position |= {label: j for j, label in enumerate(given)}
+    found = [position.get(label, position.get(str(label).strip(), -1)) for label in wanted]
+    if missing := [label for label, j in zip(wanted, found, strict=True) if j < 0]:
+        raise ValueError(f"X lacks the columns {missing} that the model was fitted on")
+    if len(set(given)) < len(given) or len(set(found)) < len(found):
+        raise ValueError("X's columns cannot be matched by name, because some names are repeated")
+    return found

@@ -1,0 +1,188 @@
+"""Numbers as people write them: `6,201.71`, `£512`, `(40)`, `12%`, `74 bhp`."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from cykrr._data.frames import BLANKS, Cells, is_gap
+from cykrr._types import Array
+
+TRUTH = "true or false"  # the unit of those two words
+MAX_UNITS = 3  # with more, the cells are codes or addresses, such as "12B" and "4 Elm"
+MANY_VALUES = 20  # untidy quantities with no more distinct values than this do well as categories
+CLEAR_MAJORITY = 0.9
+
+_CURRENCY = r"[A-Z]{0,2}[$£¥₠-₿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?"
+_IS_CURRENCY = re.compile(_CURRENCY, re.IGNORECASE)
+_UNIT = r"[%‰]|(?:°|[^\W\d_])[^\d\s()]{0,11}[23]?(?:\s[^\W\d_]{1,8}\.?)?"
+_SIGN = "[-+−–]"
+
+
+def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}(?:,\d\d(?=,))*(?:[{thousands}'’\s]\d{{3}})+"  # 12,34,567 too
+    return re.compile(
+        rf"(?P<open>\()?(?P<sign>{_SIGN})?\s*(?P<currency>{_CURRENCY})?\s*(?P<late_sign>{_SIGN})?"
+        rf"(?=[{decimal}]?\d)(?P<whole>{grouped}|\d*)(?:[{decimal}](?P<fraction>\d*))?"
+        rf"(?P<exponent>[eE][-+]?\d+)?\s*(?P<unit>{_CURRENCY}|{_UNIT})?(?(open)\))"
+    )
+
+
+_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_NOT_DIGITS = re.compile(r"\D")
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_LONGEST = 400  # characters; a float64 written out in full has fewer
+
+
+def _unit(text: str) -> str:
+    """One spelling for "Year" and "years"."""
+    return text.lower().removesuffix("s") if len(text) > 3 else text.lower()
+
+
+def parse(text: str, decimal: str) -> tuple[float, str] | None:
+    """One cell's value and its unit, which may be "". None if it is no number."""
+    match = _PATTERNS[decimal].fullmatch(text) if len(text) <= _LONGEST else None
+    if match is None:
+        return (_TRUTHS[text.lower()], TRUTH) if text.lower() in _TRUTHS else None
+    bracket, sign, currency, late_sign, whole, fraction, exponent, unit = match.groups("")
+    if sign and late_sign:
+        return None
+    value = float(f"{_NOT_DIGITS.sub('', whole)}.{fraction}{exponent}")
+    is_negative = bracket or (sign or late_sign) not in ("", "+")
+    return -value if is_negative else value, currency.lower() + _unit(unit)
+
+
+def decimal_marks(text: str) -> str:
+    """The decimal marks under which a cell is a number."""
+    return "".join(mark for mark in ".," if parse(text, mark))
+
+
+def _cast(cells: Cells, decimal: str) -> Array | None:
+    """A column that the frame's own library can convert, which is far faster than `parse`."""
+    import narwhals as nw
+
+    if cells.kind in ("number", "boolean"):
+        return cells.floats
+    if cells.kind != "string":
+        return None
+    with suppress(ValueError, TypeError):
+        blank = cells.series.is_null() | cells.series.is_in([*BLANKS, *cells.frame.missing])
+        texts = cells.series.filter(~blank) if blank.any() else cells.series
+        first = (parse(text, decimal) for text in texts.head(3))
+        if not all(found and not found[1] for found in first):  # Arrow is slow to refuse a column
+            return None
+        if decimal == ",":
+            texts = texts.str.replace_all(".", "?", literal=True)
+            texts = texts.str.replace_all(",", ".", literal=True)
+        # Through a frame, where narwhals turns each library's refusal into a ValueError.
+        numbers = texts.alias("x").to_frame().select(nw.col("x").cast(nw.Float64))["x"].to_numpy()
+        if np.isfinite(numbers).all():
+            values = np.full(len(cells), np.nan)
+            values[~blank.to_numpy()] = numbers
+            return values
+    return None
+
+
+def _decimal(cells: Cells) -> str:
+    if cells.frame.decimal:
+        return cells.frame.decimal
+    marks = Counter(map(decimal_marks, cells.sample))
+    return "," if marks[","] > marks["."] else "."
+
+
+def _is_money(unit: str) -> bool:
+    return _IS_CURRENCY.fullmatch(unit) is not None
+
+
+def is_boolean(cells: Cells) -> bool:
+    if cells.kind in ("string", "other"):
+        return bool(cells.sample) and all(text.lower() in _TRUTHS for text in cells.sample)
+    return cells.kind == "boolean"
+
+
+def is_plain(cells: Cells) -> bool:
+    """Whether the column holds bare numbers and blanks alone."""
+    return _cast(cells, cells.frame.decimal or ".") is not None
+
+
+def is_numeric(cells: Cells) -> bool:
+    """Whether the column is meant as numbers, though some cells may not be. True if it is empty."""
+    if cells.kind not in ("string", "other"):
+        return cells.kind == "number"
+    if is_plain(cells) or not cells.sample:
+        return True
+    decimal = _decimal(cells)
+    units = Counter(found[1] for text in cells.sample if (found := parse(text, decimal)))
+    del units[TRUTH]
+    bare = sum(count for unit, count in units.items() if unit in ("", "%") or _is_money(unit))
+    share = np.cumsum([0, *sorted(units.values(), reverse=True)[:MAX_UNITS]]) / len(cells.sample)
+    if 2 * bare > len(cells.sample) or 1 in share[:2]:
+        return True
+    return bool(share[-1] > CLEAR_MAJORITY) and len(set(cells.sample)) > MANY_VALUES
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a column's numbers are written. A number without a unit is in the first of `units`."""
+
+    decimal: str = "."
+    units: tuple[str, ...] = ("",)
+
+    @classmethod
+    def learn(cls, cells: Cells) -> "Notation":
+        if cells.kind == "boolean":
+            return cls(units=(TRUTH,))
+        if is_plain(cells):
+            return cls(cells.frame.decimal or ".")
+        decimal = _decimal(cells)
+        units: Counter[str] = Counter()
+        for text, count in zip(cells.texts, np.bincount(cells.codes).tolist(), strict=False):
+            if (found := parse(text, decimal)) and (found[0] or found[1]):  # 0 needs no unit
+                units[found[1]] += count
+        ranked = sorted(units, key=lambda unit: (-units[unit], unit)) or [""]
+        if ranked[0] == "" or _is_money(ranked[0]):  # so "12o" is a slip, and "12" is "£12"
+            ranked = [unit for unit in ranked if unit == "%" or _is_money(unit)] or [""]
+            ranked = [""] if ranked[0] == "%" else ranked
+        return cls(decimal, tuple(ranked[:MAX_UNITS]))
+
+    def read(self, cells: Cells) -> Array:
+        """The column's values, NaN for a blank."""
+        decimal = cells.frame.decimal or self.decimal
+        values = _cast(cells, decimal)
+        if values is None:
+            values = self._parse(cells)[0]
+        cells.refuse(np.isinf(values), "is not a finite number", "number")
+        missing = (parse(text, decimal) or parse(text, ".") for text in cells.frame.missing)
+        if markers := [found[0] for found in missing if found]:
+            return np.where(np.isin(values, markers), np.nan, values)
+        return values
+
+    def read_units(self, cells: Cells) -> Array:
+        """Each row's position among `units`, NaN for a blank."""
+        return self._parse(cells)[1]
+
+    def _parse(self, cells: Cells) -> tuple[Array, Array]:
+        decimal = cells.frame.decimal or self.decimal
+        positions = {"": 0} | {unit: j for j, unit in enumerate(self.units)}
+        values, units = np.full((2, len(cells.texts)), np.nan)
+        is_wrong = np.zeros(len(values), dtype=bool)
+        for j in np.flatnonzero(~cells.blanks).tolist():
+            text = cells.texts[j]
+            found = parse(text, decimal)
+            if found and found[1] in positions:
+                values[j] = found[0]
+                units[j] = positions[found[1]]
+            else:
+                is_wrong[j] = not is_gap(text) and _unit(text) not in self.units
+        unit = "" if self.units == ("",) else f" in {' or '.join(map(repr, self.units))}"
+        expected = TRUTH if self.units == (TRUTH,) else f"a number{unit}"
+        cells.refuse(is_wrong[cells.codes], f"is not {expected}", "number")
+        return values[cells.codes], units[cells.codes]
+
+
+def read(cells: Cells) -> Array:
+    """The values of a column that stands alone, such as a target. It may have one unit."""
+    notation = Notation.learn(cells)
+    return Notation(notation.decimal, notation.units[:1]).read(cells)
