@@ -125,7 +125,7 @@ def test_bad_data(arguments, message):
     ("queries", "message"),
     [
         (spoilt(X, np.nan), "X contains NaN at row 3, column 2"),
-        (X[:, :2], "X has 2 features, but the model was fitted on 3"),
+        (X[:, :2], "X has 2 features, but cykrr is expecting 3"),
         (X[None], "one row or a 2-D table"),
         (1.0, "one row or a 2-D table"),
     ],

@@ -1,4 +1,7 @@
-"""Turns what callers pass into checked float64 arrays, or says what is wrong and where."""
+"""Turns what callers pass into checked float64 arrays, or says what is wrong and where.
+
+Some messages hold a phrase that scikit-learn's estimator checks look for.
+"""
 
 import reprlib
 from contextlib import suppress
@@ -103,7 +106,10 @@ def as_table(values: Input, name: str) -> Any:
             f"{name}.compute() first. Only KRRModel(n_centers=...) can fit on Dask's workers."
         )
     if values is None:
-        raise ValueError(f"{name} must be an array of numbers, not None")
+        raise ValueError(
+            f"{name} must be an array of numbers. "
+            "Expected array-like (array or non-string sequence), got None."
+        )
     if isinstance(values, np.ma.MaskedArray):
         return np.ma.filled(values.astype(float), np.nan)
     if (frame := as_frame(values)) is not None:
@@ -128,7 +134,10 @@ def _is_number(kind: type) -> bool:
 
 def _refuse_non_numbers(array: Any, name: str, first_row: int) -> None:
     if array.dtype.kind == "c":
-        raise ValueError(f"{name} holds complex numbers. Split them into real and imaginary parts.")
+        raise ValueError(
+            f"{name} holds complex numbers. Complex data not supported: "
+            "split them into real and imaginary parts."
+        )
     others = {kind for kind in set(map(type, array.flat)) if not _is_number(kind)}
     for index, value in np.ndenumerate(array) if others else ():
         if type(value) in others:
@@ -136,6 +145,11 @@ def _refuse_non_numbers(array: Any, name: str, first_row: int) -> None:
 
 
 def _refuse_non_number(name: str, value: object, position: str) -> NoReturn:
+    if isinstance(value, dict | set):
+        raise TypeError(
+            f"{name} has {reprlib.repr(value)}{position}. Each cell of this argument must be "
+            "a string (in a data frame) or a number."
+        )
     remedy = "Pass a data frame with encode=True, or encode" if name == "X" else "Encode"
     raise ValueError(
         f"{name} must hold numbers, but has {reprlib.repr(value)}{position}. "
@@ -182,9 +196,13 @@ def dense(rows: Rows) -> Array:
 
 
 def check_matrix(table: Any, name: str) -> None:
+    if table.shape[:1] == (0,):
+        raise ValueError(f"{name} has no rows: its shape is {table.shape}")
     if 0 in table.shape:
-        missing = "rows" if table.shape[0] == 0 else "columns"
-        raise ValueError(f"{name} has no {missing}: its shape is {table.shape}")
+        raise ValueError(
+            f"{name} has no columns: 0 feature(s) (shape={table.shape}) "
+            "while a minimum of 1 is required."
+        )
     if table.ndim == 0:
         raise ValueError(f"{name} must be a table of numbers, not {reprlib.repr(table.item())}")
     if table.ndim != 2:
@@ -291,7 +309,8 @@ def as_queries(X: Input, n_features: int, labels: Labels | None) -> tuple[Any, b
         is_column = single and n_features == 1
         hint = " A 1-D X is one row; for many, pass X.reshape(-1, 1)." if is_column else ""
         raise ValueError(
-            f"X has {table.shape[1]} features, but the model was fitted on {n_features}.{hint}"
+            f"X has {table.shape[1]} features, but cykrr is expecting {n_features} features "
+            f"as input, as in the fit.{hint}"
         )
     return table, single
 
