@@ -171,3 +171,12 @@ def test_expressions_are_flattened():
 def test_refusals(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+@pytest.mark.parametrize("n_centers", [None, 60])
+def test_intervals_cover_new_rows(n_centers):
+    X, y = sample(1500)
+    kernel = RBF(gamma=0.5) + 0.5 * Linear(columns=[0]) * Laplacian(columns=[1, 2])
+    model = KRRModel(kernel, alpha=0.01, fit_intercept=True, n_centers=n_centers)
+    low, high = model.fit(X[:500], y[:500]).predict_interval(X[500:], coverage=0.9)
+    assert 0.85 < np.mean((low <= y[500:]) & (y[500:] <= high)) < 0.96
