@@ -3,8 +3,11 @@
 #
 # Step k takes the panel below diagonal block k to H R, with H = I - V T Vᵀ, and applies H to both
 # sides of what remains. V stays in A. As in Cholesky, the thread that updates the next panel goes
-# on to factor it.
+# on to factor it. This is the first stage of Bischof, Lang and Sun, "A framework for symmetric band
+# reduction" (2000).
 
+cimport cython
+from cython.parallel cimport prange, threadid
 from libc.string cimport memcpy
 
 cdef enum:

@@ -1,5 +1,6 @@
-# Held-out errors for many alphas at once, and the slopes of the likelihood.
+# Held-out errors for many alphas at once, and their slopes along the scale of each feature.
 
 include "band.pxi"
 include "shifts.pxi"
-include "objectives.pxi"
+include "errors.pxi"
+include "slopes.pxi"

@@ -1,7 +1,9 @@
 # B + alpha I = L Lᵀ for many alphas, where B is the block tridiagonal of band.pxi and L is stored
 # as B is. Arrays with an axis of alphas hold one column-major matrix for each.
 
-from libc.math cimport NAN
+cimport cython
+from cython.parallel cimport prange, threadid
+from libc.math cimport INFINITY, NAN, fabs, sqrt
 
 cdef enum:
     SHIFT_COLUMNS = 128  # right-hand sides, for one task
@@ -134,10 +136,14 @@ cdef class HoldOut:
         cdef const double* q = &self.q[a, 0]
         cdef double* column
         cdef double* z
-        for j in range(P.cols):
-            for i in range(j, P.rows):
-                k = i if P.cols == 1 else j
-                entry(P, i, j)[0] = (self.hat and i == k) - q[rows[i]] * q[rows[k]]
+        for i in range(P.rows):
+            if P.cols == 1:  # only the diagonal
+                entry(P, i, 0)[0] = self.hat - q[rows[i]] * q[rows[i]]
+                continue
+            column = entry(P, 0, i)
+            for j in range(i, P.rows):
+                column[j] = -q[rows[i]] * q[rows[j]]
+            column[i] += self.hat
         for k in range(ceil_div(L.cols, b)):
             first, at = k * b, k * b % Z.cols
             now = cols_of(Z, at, min(b, L.cols - first))
@@ -152,38 +158,45 @@ cdef class HoldOut:
                 self.accumulate(cols_of(Z, 0, at + now.cols), fold, end, P)
             before = now
 
+    cdef void solve_rows(self, Py_ssize_t a, Py_ssize_t first, Matrix diagonal) noexcept nogil:
+        """Folds of one row each, from `first` on. `diagonal` is overwritten."""
+        cdef Py_ssize_t i, target
+        cdef double* pivots = entry(diagonal, 0, 0)
+        for i in range(diagonal.rows):
+            pivots[i] = 1 / pivots[i] if pivots[i] > self.least else NAN
+        for target in range(self.r.shape[1]):
+            for i in range(diagonal.rows):
+                self.r[a, target, first + i] = pivots[i] * self.c[a, target, self.rows[first + i]]
+
+    cdef void solve_fold(self, Py_ssize_t a, Py_ssize_t first, Matrix P) noexcept nogil:
+        """The fold that starts at `first`. Its block P is overwritten."""
+        cdef Py_ssize_t i, target
+        cdef Matrix R = rows_of(layer(self.r, a), first, P.rows)
+        cdef bint sound = potrf(P)
+        for i in range(P.rows):
+            sound = sound and entry(P, i, i)[0] > sqrt(self.least)
+        for target in range(R.cols):
+            for i in range(P.rows):
+                entry(R, i, target)[0] = self.c[a, target, self.rows[first + i]] if sound else NAN
+        trsm(P, R, LOWER)
+        trsm(transposed(P), R, UPPER)
+
     cdef void solve_bundle(
         self, Py_ssize_t a, Py_ssize_t fold, Py_ssize_t end, double* memory
     ) noexcept nogil:
-        cdef Py_ssize_t i, j, g, at, first = self.starts[fold], count = self.starts[end] - first
+        cdef Py_ssize_t g, at, size, first = self.starts[fold], count = self.starts[end] - first
         cdef Py_ssize_t step = round_up(count, 8) | 8, b = self.factors.shape[2] // 2
         cdef bint singles = count == end - fold
         cdef Matrix Z = Matrix(memory, count, (2 if singles else WINDOW) * b, 1, step, False)
         cdef Matrix P = Matrix(memory + step * Z.cols, count, 1 if singles else count, 1, step, 0)
-        cdef Matrix R = rows_of(layer(self.r, a), first, count), factor, part
-        cdef double* scale = entry(Z, 0, 0)
         self.write_blocks(a, fold, end, Z, P)
+        if singles:
+            self.solve_rows(a, first, P)
+            return
         for g in range(fold, end):
             at = self.starts[g] - first
-            j = self.starts[g + 1] - self.starts[g]
-            factor = block(P, at, 0 if singles else at, j, j)
-            if singles:
-                scale[at] = 1 / entry(factor, 0, 0)[0]
-                if not entry(factor, 0, 0)[0] > self.least:
-                    scale[at] = NAN
-                continue
-            scale[at] = 1 if potrf(factor) else NAN
-            for i in range(j):
-                scale[at + i] = scale[at] if entry(factor, i, i)[0] > sqrt(self.least) else NAN
-        for j in range(R.cols):
-            for i in range(count):
-                entry(R, i, j)[0] = scale[i] * self.c[a, j, self.rows[first + i]]
-        for g in range(fold, fold if singles else end):
-            at = self.starts[g] - first
-            part = rows_of(R, at, self.starts[g + 1] - self.starts[g])
-            factor = block(P, at, at, part.rows, part.rows)
-            trsm(factor, part, LOWER)
-            trsm(transposed(factor), part, UPPER)
+            size = self.starts[g + 1] - self.starts[g]
+            self.solve_fold(a, self.starts[g], block(P, at, at, size, size))
 
     def solve(self, const Py_ssize_t[::1] bounds, Py_ssize_t start, Py_ssize_t stop, int threads):
         """Do tasks start:stop. Each is one alpha, for the folds between two of the `bounds`."""

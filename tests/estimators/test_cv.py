@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold
 
 import cykrr
 from cykrr import RBF, KRRModel, KRRModelCV, Laplacian, Matern
-from cykrr._tuning import search
+from cykrr._tuning import lattice
 from cykrr.metrics import rmse
 
 pytestmark = pytest.mark.filterwarnings("ignore:the best")
@@ -103,7 +103,7 @@ def test_only_an_edge_that_can_be_passed_gets_a_warning(recwarn):
         ({"kernel": ["rbf", "chi2"]}, {}, "negative"),
         ({"kernel": "linear", "per_feature": True}, {}, "per_feature does not work"),
         ({"kernel": "sigmoid", "n_centers": 5}, {}, "n_centers does not work"),
-        ({"scoring": "r2"}, {}, "scoring must be"),
+        ({"scoring": "r"}, {}, "scoring must be"),
         ({"pct_close": -1}, {}, "pct_close"),
         ({"per_feature": "no"}, {}, "True or False"),
         ({"cv": 1}, {}, "cv must be from 2"),
@@ -173,10 +173,10 @@ def test_nystrom_streams_many_rows():
 @pytest.mark.parametrize("n_centers", [15, 80])
 def test_nystrom_is_searched_on_samples(n_centers, validation, monkeypatch):
     for name, value in {"FIRST_ROWS": 30, "SEARCH_ROWS": 50, "MOST_STRETCH": 1}.items():
-        monkeypatch.setattr(search, name, value)
+        monkeypatch.setattr(lattice, name, value)
     model = KRRModelCV(n_centers=n_centers, fit_intercept=True, per_feature=True)
     model.fit(X.astype(np.float32), y, validation=validation)
     predicted = model.predict(X) if validation else model.loo_predict()
     assert len(model.X_fit_) == n_centers
-    assert model.best_error_ == pytest.approx(rmse(y, predicted), rel=1e-4)
+    assert rmse(y, model.cv_predictions_) == pytest.approx(rmse(y, predicted), rel=1e-4)
     assert model.best_error_ < 0.15

@@ -1,63 +1,96 @@
 """Kernel ridge regression that chooses its own parameters."""
 
 import warnings
-from dataclasses import replace
-from numbers import Real
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from cykrr._data.problem import Problem, read_problem
 from cykrr._estimators.base import Regressor
 from cykrr._estimators.model import KRRModel
-from cykrr._methods.state import Settings, State
+from cykrr._methods.state import State
 from cykrr._runtime.run import Run
-from cykrr._tuning import per_feature, results
-from cykrr._tuning.families import read_families, read_grid
-from cykrr._tuning.folds import read_plan
-from cykrr._tuning.results import Results
-from cykrr._tuning.scores import Profile, Scoring
-from cykrr._tuning.search import Search
-from cykrr._tuning.trial import Trial, read_rows
-from cykrr._types import Array, Input, Output
+from cykrr._tuning import Results, SearchOptions, error_surface, tune
+from cykrr._types import Array, Input, Output, Seed, TableLike
+from cykrr.kernels import Kernel
+
+Switch: TypeAlias = bool | Literal["auto"]
+KernelLike: TypeAlias = str | Kernel | Callable[[Any, Any], Any]
+
+CHOSEN = ("kernel", "alpha", "fit_intercept", "standardize")  # always in `best_params_`
 
 
 class KRRModelCV(Regressor):
-    """Scores candidates by cross-validation, and then acts as the best one fitted to all rows.
+    """Chooses a model by cross-validation, and then acts as that model fitted to all rows.
 
-    Args:
-        kernel: as for `KRRModel`, or a list of candidates.
-        gammas: scales to try for each kernel that has none of its own. None searches for one.
-        alphas: ridge penalties to try. None searches for one.
-        cv: None for exact leave-one-out, a number of unshuffled folds, a scikit-learn splitter,
-            or a list of (train, test) positions.
-        scoring: "rmse" or "mae", weighted and pooled over held-out rows and targets.
-        pct_close: the relative error below which the `accuracy` columns count a row as right.
-        per_feature: whether to go on to optimise one scale for each feature.
-        alpha_per_target: whether each target gets an alpha of its own.
+    With no arguments it settles the kernel, the scaling, a scale for each feature where that
+    helps, and alpha. With `gammas` or `alphas`, every "auto" means the RBF kernel or False, since
+    a grid's numbers have units.
 
-    The other arguments are those of `KRRModel`.
+    Parameters
+    ----------
+    kernel : str, Kernel, callable or a list of them, default "auto"
+        The candidates, each as for `KRRModel`. "auto" tries the Laplacian, Matérn, RBF and linear
+        kernels.
+    gammas : array-like, optional
+        Scales to try for each kernel that has none of its own. By default they are searched.
+    alphas : array-like, optional
+        Ridge penalties to try. By default they are searched.
+    cv : int, splitter or list of (train, test), optional
+        A number of unshuffled folds, a scikit-learn splitter, or positions. By default each row
+        or group is left out in turn; past 5,000 rows, a search holds out a random tenth.
+    scoring : {"rmse", "mae", "r2"}, default "rmse"
+        The weighted error that ranks the candidates.
+    pct_close : float, default 0.1
+        The relative error below which the `accuracy` columns count a row as right.
+    per_feature : bool or "auto", default "auto"
+        Whether a distance kernel may learn a scale for each feature.
+    alpha_per_target : bool, default False
+        Whether each target gets an alpha of its own.
+    fit_intercept : bool or "auto", default "auto"
+        Whether to add an unpenalised intercept. "auto" does.
+    standardize : bool or "auto", default "auto"
+        Whether to centre and scale the features. "auto" does, unless they are clearly better as
+        they are, or the kernel has a scale of its own.
+    solver, n_centers, max_memory, n_threads, random_state, progress
+        As for `KRRModel`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cykrr import KRRModelCV
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 2)) * [1, 1000]
+    >>> y = np.sin(2 * X[:, 0]) + 0.1 * rng.normal(size=200)
+    >>> model = KRRModelCV().fit(X, y)
+    >>> round(model.best_error_, 1)
+    0.1
+    >>> int(model.gamma_.argmax())  # the feature that matters
+    0
     """
 
     _results: Results | None = None
 
     def __init__(
         self,
-        kernel: Any = "rbf",
+        kernel: KernelLike | Sequence[KernelLike] = "auto",
         *,
-        gammas: Input = None,
-        alphas: Input = None,
+        gammas: ArrayLike | None = None,
+        alphas: ArrayLike | None = None,
         cv: Any = None,
         scoring: str = "rmse",
         pct_close: float = 0.10,
-        per_feature: bool = False,
+        per_feature: Switch = "auto",
         alpha_per_target: bool = False,
-        fit_intercept: bool = False,
-        standardize: bool = False,
+        fit_intercept: Switch = "auto",
+        standardize: Switch = "auto",
         solver: str = "auto",
         n_centers: int | None = None,
         max_memory: float | str | None = None,
         n_threads: int | None = None,
-        random_state: int | None = 0,
+        random_state: Seed = 0,
         progress: bool | str = "auto",
     ) -> None:
         self.kernel = kernel
@@ -77,120 +110,144 @@ class KRRModelCV(Regressor):
         self.random_state = random_state
         self.progress = progress
 
-    def _scoring(self) -> Scoring:
-        if self.scoring not in ("rmse", "mae"):
-            raise ValueError(f"scoring must be 'rmse' or 'mae', not {self.scoring!r}")
-        if not (isinstance(self.pct_close, Real) and self.pct_close >= 0):
-            raise ValueError(
-                f"pct_close must be at least 0, such as 0.1 for 10%, not {self.pct_close!r}"
-            )
-        for name in ("per_feature", "alpha_per_target"):
-            if getattr(self, name) not in (True, False):
-                raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
-        return Scoring(self.scoring, float(self.pct_close), bool(self.alpha_per_target))
-
     def fit(
         self,
-        X: Input,
-        y: Input,
-        sample_weight: Input = None,
+        X: TableLike,
+        y: TableLike,
+        sample_weight: ArrayLike | None = None,
         *,
-        groups: Input = None,
-        validation: tuple[Input, Input] | None = None,
+        groups: ArrayLike | None = None,
+        validation: tuple[TableLike, TableLike] | None = None,
     ) -> Self:
-        """Choose the parameters, and fit them to all of X and y.
+        """Choose the parameters, fit them to all of X and y, and calibrate the intervals.
 
-        Rows with the same label in `groups` are held out together. `validation=(X_val, y_val)`
-        scores on those rows instead, and never trains on them.
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (n, d)
+        y : array-like of shape (n,) or (n, t)
+        sample_weight : array-like of shape (n,), optional
+            Weighs each row in the fit and in the scores.
+        groups : array-like of shape (n,), optional
+            Rows with the same label are held out together.
+        validation : (X_val, y_val), optional
+            Rows to score on, in place of `cv`. They are never trained on.
+
+        Returns
+        -------
+        self
         """
-        edges: list[str] = []
 
-        def tune(options: Settings, run: Run) -> State:
-            options.check()
-            scoring = self._scoring()
-            search = Search(read_grid(self.gammas, "gammas"), read_grid(self.alphas, "alphas"))
-            problem, options = read_rows(X, y, sample_weight, options)
-            trial = Trial(problem, read_plan(self.cv, groups, validation, problem), options, run)
-            families = read_families(self.kernel, search.gammas is not None, self.n_centers, trial)
-            if self.cv is None and (search.is_automatic(families) or trial.is_approximate):
-                trial = replace(trial, flexible=True)
-
-            explore = per_feature.run if self.per_feature else Search.run
-            boards = explore(search, trial, scoring, families)
-            board, best = boards[-1], results.winner(boards[-1])
-            edges.extend(_edges(search, best))
-            state, table = results.refit(board), results.table(board.profiles)
-            widest = max(reversed(boards), key=lambda each: len(each.profiles) > 1)
-            self._results = Results(
-                table,
-                best.error,
-                best.target_errors,
-                results.held_out_predictions(board, state),
-                best.family.given,
-                scoring.metric,
-                bool(self.per_feature),
-                scoring.per_target,
-                table if widest is board else results.table(widest.profiles),
-                widest.trial.data.n_active,
-            )
+        def search(_: object, run: Run) -> State:
+            options = SearchOptions.read(self.get_params())
+            problem = _read_rows(X, y, sample_weight, self.n_centers)
+            state, self._results = tune(problem, options, run, groups, validation)
             return state
 
-        self._fit(tune)
-        for message in edges:
+        self._fit(search)
+        for message in _edges(self._found):
             warnings.warn(message, stacklevel=2)
         return self
 
+    def __repr__(self) -> str:
+        if self._results is None or self._fitted is None:
+            return super().__repr__()
+        kernel, chosen = self._state.space.kernel, self.best_params_
+        name = repr(self.kernel_)
+        if isinstance(kernel._gamma, tuple):
+            name = repr(kernel._with(gamma=1.0)).replace("gamma=1.0", "gamma=[...]")
+        alpha = "[...]" if self._found.options.alpha_per_target else f"{chosen['alpha']:.3g}"
+        return (
+            f"{super().__repr__()} <chose {name}, alpha={alpha}, "
+            f"standardize={chosen['standardize']}, fit_intercept={chosen['fit_intercept']}>"
+        )
+
     def _model_params(self) -> dict[str, Any]:
+        state = self._state
         shared = {name: getattr(self, name, None) for name in KRRModel().get_params()}
-        return shared | {"kernel": self.kernel_, "alpha": self.alpha_, "gamma": None}
+        return shared | {
+            "kernel": self.kernel_,
+            "alpha": self.alpha_,
+            "gamma": None,
+            "fit_intercept": state.fit_intercept,
+            "standardize": state.space.scaling is not None,
+        }
 
     @property
     def _found(self) -> Results:
         assert self._state and self._results  # noqa: PT018  (the first raises if not fitted)
         return self._results
 
+    def _surface(self) -> tuple[dict[str, Output], int]:
+        """Columns as in `cv_results_`, for the winning kernel, and the rows that gave them."""
+        with self._run() as run:
+            return error_surface(self._state, self._found, run)
+
+    @property
+    def best_params_(self) -> dict[str, Any]:
+        """What was chosen: `KRRModel(**best_params_).fit(X, y)` is the same model."""
+        params, defaults = self._model_params(), KRRModel().get_params()
+        return {name: v for name, v in params.items() if name in CHOSEN or v != defaults[name]}
+
     @property
     def gamma_(self) -> Output:
-        """The chosen scale: an array with `per_feature`, and None for a kernel that has none."""
-        gamma = getattr(self._state.space.kernel, "gamma", None)
-        if gamma is not None and (self._found.per_feature or isinstance(gamma, tuple)):
-            return np.full(self.n_features_in_, gamma)
+        """The chosen scale: a number, an array of one per feature, or None if there is none."""
+        gamma = self._state.space.kernel._gamma
+        if gamma is not None and (self._found.options.per_feature or isinstance(gamma, tuple)):
+            return (
+                np.array(gamma) if np.ndim(gamma) else np.full(self._state.layout.n_features, gamma)
+            )
         return gamma
 
     @property
     def alpha_(self) -> Output:
-        """The chosen penalty: an array with `alpha_per_target`."""
+        """The chosen penalty: a number, or with `alpha_per_target` an array of shape (t,)."""
         alphas = self._state.alphas
-        return alphas.copy() if self._found.per_target else float(alphas[0])
+        return alphas.copy() if self._found.options.alpha_per_target else float(alphas[0])
 
     @property
     def best_error_(self) -> float:
+        """The error to expect on new rows: the MAE if `scoring` is "mae", and else the RMSE.
+
+        It is the winner's held-out error, raised to allow for scales learned from the same rows.
+        """
         return self._found.error
 
     @property
     def target_errors_(self) -> Array:
+        """`best_error_` for each target, of shape (t,)."""
         return self._found.target_errors.copy()
 
     @property
     def cv_predictions_(self) -> Output:
-        """The winner's held-out predictions, for the rows of X or of `validation`."""
+        """The winner's held-out predictions, shaped like y or like y_val.
+
+        A row that was never held out gets NaN, and one that was held out twice gets the mean.
+        """
         return self._like_y(self._found.predictions)
 
     @property
     def cv_results_(self) -> dict[str, Output]:
-        """Columns, with a row for each candidate that was scored on all rows."""
+        """A dict of columns, with a row for each candidate that was scored on all rows."""
         return self._found.table
 
 
-def _edges(search: Search, best: Profile) -> list[str]:
+def _read_rows(X: Input, y: Input, weights: Input, n_centers: int | None) -> Problem:
+    """X stays where it is if Nyström will stream it."""
+    if n_centers is not None:
+        problem = read_problem(X, y, weights, copy=False)
+        if n_centers < problem.data.n_active:
+            return problem
+    return read_problem(X, y, weights)
+
+
+def _edges(found: Results) -> list[str]:
     """A warning for each of the caller's grids that may stop short of the best value."""
-    gamma = best.space.kernel._gamma if best.family.is_open else None
-    if isinstance(gamma, tuple):  # the scales of the features are on no grid
-        gamma = None
+    winner, options = found.candidate, found.options
+    assert winner.alphas is not None
     messages = []
     for name, grid, chosen in (
-        ("gamma", search.gammas, [gamma]),
-        ("alpha", search.alphas, best.best_alphas.tolist()),
+        ("gamma", options.gammas, [winner.space.kernel._gamma] if winner.is_open else []),
+        ("alpha", options.alphas, winner.alphas.tolist()),
     ):
         values = [] if grid is None else sorted(set(grid.tolist()))
         ends = {"smallest": values[0], "largest": values[-1]} if len(values) > 1 else {}

@@ -1,5 +1,5 @@
 from cykrr._stubs.kernels import Formula
-from cykrr._types import Array, Index
+from cykrr._types import Array, Index, Reals
 
 class Reduction:
     steps: int
@@ -34,4 +34,13 @@ def solve_shifts(
 def measure_errors(
     residuals: Array, y: Array, weights: Array, pct_close: float, out: Array, threads: int
 ) -> None: ...
-def scale_slopes(formula: Formula, X: Array, panel: Array, out: Array, threads: int) -> None: ...
+def weight_slopes(
+    formula: Formula,
+    columns: Array,
+    sums: Array,
+    M: Reals,
+    c: Array,
+    traces: Array,
+    products: Array,
+    threads: int,
+) -> None: ...

@@ -1,1 +1,7 @@
-"""Choosing the kernel, its scales and alpha by cross-validation."""
+"""Chooses a model by its error on held-out rows."""
+
+from cykrr._tuning.options import SearchOptions
+from cykrr._tuning.results import Results
+from cykrr._tuning.search import error_surface, tune
+
+__all__ = ["Results", "SearchOptions", "error_surface", "tune"]

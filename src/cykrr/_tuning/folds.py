@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cykrr._data.problem import Problem
 from cykrr._data.validation import as_columns, as_matrix, as_targets
@@ -38,8 +39,22 @@ class Folds:
         return len(self.starts) - 1
 
     @cached_property
+    def sizes(self) -> Index:
+        return np.diff(self.starts)
+
+    @property
+    def numbers(self) -> Index:
+        """The fold of each of `rows`."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    @cached_property
     def largest(self) -> int:
-        return int(np.diff(self.starts).max(initial=0))
+        return int(self.sizes.max(initial=0))
+
+    def only(self, chosen: NDArray[np.bool_]) -> "Folds":
+        """The chosen ones, of folds that each train on the rest."""
+        starts = np.append(0, self.sizes[chosen].cumsum())
+        return Folds(self.rows[np.repeat(chosen, self.sizes)], starts)
 
     def span(self, fold: int) -> slice:
         return slice(self.starts[fold], self.starts[fold + 1])
@@ -64,7 +79,7 @@ class Folds:
         else:
             useful = (sizes > 0) & np.array([weights[train].any() for train in self.trains])
             trains = [self.trains[fold] for fold in np.flatnonzero(useful)]
-        kept &= np.repeat(useful, np.diff(self.starts))
+        kept &= np.repeat(useful, self.sizes)
         return Folds(self.rows[kept], np.append(0, sizes[useful].cumsum()), trains)
 
     def bundles(self, size: int) -> Index:
@@ -74,10 +89,10 @@ class Folds:
 
     def merged_sample(self, size: int, rng: np.random.Generator) -> "Folds":
         """One fold, made of random folds that have about `size` rows together."""
-        order, sizes = rng.permutation(len(self)), np.diff(self.starts)
-        chosen = np.zeros(len(self), bool)
-        chosen[order[: max(1, int(np.searchsorted(sizes[order].cumsum(), size, "right")))]] = True
-        return Folds.of([self.rows[np.repeat(chosen, sizes)]])
+        order = rng.permutation(len(self))
+        order = order[self.sizes[order] <= max(size, self.sizes.min())]
+        count = max(1, int(np.searchsorted(self.sizes[order].cumsum(), size, "right")))
+        return Folds.of([self.only(np.isin(np.arange(len(self)), order[:count])).rows])
 
 
 Plan: TypeAlias = Folds | Validation
@@ -95,7 +110,7 @@ def _read_validation(validation: Any, problem: Problem) -> Validation:
     return Validation(X, y)
 
 
-def _group_numbers(groups: Input, n: int) -> Index:
+def read_groups(groups: Input, n: int) -> Index:
     labels = np.asarray(groups)
     if labels.ndim != 1:
         raise ValueError(f"groups must have one label per row, not shape {labels.shape}")
@@ -109,17 +124,32 @@ def _group_numbers(groups: Input, n: int) -> Index:
         raise ValueError("groups must be all numbers or all text, with none missing") from None
 
 
+def leave_one_out(n: int) -> Folds:
+    return Folds(np.arange(n), np.arange(n + 1))
+
+
 def _by_number(numbers: Index) -> Folds:
     return Folds(np.argsort(numbers, kind="stable"), np.append(0, np.bincount(numbers).cumsum()))
 
 
-def _k_fold(k: int, groups: Index | None, n: int) -> Folds:
-    """Runs of consecutive rows, or groups dealt largest first to the fold with the fewest rows."""
-    most, units = (n, "rows") if groups is None else (groups.max() + 1, "groups")
+def _check_count(k: int, most: int, units: str) -> None:
     if not 2 <= k <= most:
         raise ValueError(f"cv must be from 2 to the number of {units}, {most}, not {k}")
-    if groups is None:
-        return Folds.of(np.array_split(np.arange(n), k))
+
+
+def _k_fold(k: int, copies: Index) -> Folds:
+    """Runs of consecutive rows. A copy goes with the first row that it equals."""
+    firsts = np.unique(copies, return_index=True)[1]
+    _check_count(k, len(firsts), "rows" if len(firsts) == len(copies) else "distinct rows")
+    fold_of = np.empty(len(firsts), np.intp)
+    for fold, run in enumerate(np.array_split(firsts.argsort(), k)):
+        fold_of[run] = fold
+    return _by_number(fold_of[copies])
+
+
+def _group_k_fold(k: int, groups: Index) -> Folds:
+    """Groups are dealt, largest first, to the fold with the fewest rows."""
+    _check_count(k, groups.max() + 1, "groups")
     sizes, loads = np.bincount(groups), [(0, fold) for fold in range(k)]
     fold_of = np.empty(len(sizes), np.intp)
     for group in np.argsort(sizes, kind="stable")[::-1]:
@@ -152,13 +182,14 @@ def _from_pairs(pairs: Iterable[Any], n: int) -> Folds:
     return Folds.of(tests, [np.delete(every, b) if a is None else a for a, b in both])
 
 
-def _read_folds(cv: Any, groups: Input, problem: Problem) -> Folds:
+def _read_folds(cv: Any, groups: Input, copies: Index | None, problem: Problem) -> Folds:
     X, y, n = problem.data.X, problem.data.y, len(problem.data.y)
-    numbers = None if groups is None else _group_numbers(groups, n)
+    numbers = copies if groups is None else read_groups(groups, n)
+    numbers = np.arange(n) if numbers is None else numbers
     if cv is None:
-        return Folds(np.arange(n), np.arange(n + 1)) if numbers is None else _by_number(numbers)
+        return _by_number(numbers)
     if isinstance(cv, Integral):
-        return _k_fold(int(cv), numbers, n)
+        return (_k_fold if groups is None else _group_k_fold)(int(cv), numbers)
     if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise TypeError(
             f"cv must be None, a number of folds, a splitter or (train, test) pairs, not {cv!r}"
@@ -170,15 +201,17 @@ def _read_folds(cv: Any, groups: Input, problem: Problem) -> Folds:
     return _from_pairs(cv, n)
 
 
-def read_plan(cv: Any, groups: Input, validation: Any, problem: Problem) -> Plan:
+def read_plan(
+    cv: Any, groups: Input, copies: Index | None, validation: Any, problem: Problem
+) -> Plan:
     if validation is not None:
         if cv is not None or groups is not None:
             raise ValueError("validation takes the place of cv and groups. Leave those out.")
         return _read_validation(validation, problem)
-    folds, data = _read_folds(cv, groups, problem), problem.data
+    folds, data = _read_folds(cv, groups, copies, problem), problem.data
     if not len(folds.among(data.weights)):
         raise ValueError("no fold has rows of positive weight both to train on and to test")
     if folds.trains is None and folds.largest == len(data.y):
-        units = "rows" if groups is None else "groups"
-        raise ValueError(f"cross-validation needs at least 2 {units}, but there is only one")
+        units, one = ("rows", "sample") if groups is None else ("groups", "group")
+        raise ValueError(f"cross-validation needs at least 2 {units}, but there is only one {one}")
     return folds

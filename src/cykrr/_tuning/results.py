@@ -1,15 +1,19 @@
 """What a finished search leaves behind: its table, its winner and the winner's predictions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from cykrr._data.validation import Data
+from cykrr._fitted.holdout import Holdout, predictions
 from cykrr._methods.state import State
-from cykrr._tuning.folds import Validation
-from cykrr._tuning.residuals import predictions
-from cykrr._tuning.scores import COLUMNS, Board, Profile
-from cykrr._types import Array, Output
+from cykrr._tuning.candidates import Candidate
+from cykrr._tuning.folds import Folds, Plan, Validation
+from cykrr._tuning.options import SearchOptions
+from cykrr._tuning.path import FEW_FOLDS
+from cykrr._tuning.scores import COLUMNS, ErrorCurve, Scoreboard
+from cykrr._types import Array, Index, Output
 from cykrr.errors import LinAlgError
 
 Table = dict[str, Output]
@@ -17,39 +21,72 @@ Table = dict[str, Output]
 
 @dataclass(frozen=True)
 class Results:
+    options: SearchOptions
+    plan: Plan
     table: Table
-    error: float
+    candidate: Candidate  # the winner
+    error: float  # this and the next allow for `optimism`
     target_errors: Array
-    predictions: Array  # (rows, targets)
-    family: Any  # the entry of `kernel` that won
-    metric: str
-    per_feature: bool
-    per_target: bool
-    surface: Table  # the table of the last search, which may have been on a sample
-    surface_rows: int
+    predictions: Array  # (rows, targets), held out
+
+    @property
+    def optimism(self) -> float:
+        return self.candidate.optimism
+
+    @property
+    def metric(self) -> str:
+        return "mae" if self.options.scoring == "mae" else "rmse"
+
+    # What `plot` reads.
+    surface = property(lambda self: self.table)
+    surface_rows = float("inf")
+    family = property(lambda self: self.candidate.given)
+    per_feature = property(lambda self: self.options.per_feature)
+
+    @property
+    def was_searched(self) -> bool:
+        options = self.options
+        has_open_gamma = self.candidate.is_open and options.gammas is None
+        return options.alphas is None or has_open_gamma or len(self.table["alpha"]) > 1
 
 
 def _objects(values: list[Any], counts: list[int]) -> Output:
     return np.fromiter(values, object, len(values)).repeat(counts)
 
 
-def table(profiles: list[Profile]) -> Table:
-    counts = [len(profile.alphas) for profile in profiles]
-    gammas = [getattr(profile.space.kernel, "gamma", np.nan) for profile in profiles]
+def table(curves: list[ErrorCurve], options: SearchOptions) -> Table:
+    counts = [len(curve.alphas) for curve in curves]
+    gammas = [curve.space.kernel._gamma for curve in curves]
     if any(isinstance(gamma, tuple) for gamma in gammas):
-        gamma = _objects([np.array(g) if isinstance(g, tuple) else g for g in gammas], counts)
+        gamma = _objects([np.array(each, float)[()] for each in gammas], counts)
     else:
         gamma = np.array(gammas, float).repeat(counts)
-    scores = np.array([row for profile in profiles for row in profile.rows]).T.copy()
-    return {
-        "kernel": _objects([profile.family.given for profile in profiles], counts),
+    scores = np.array([row for curve in curves for row in curve.rows]).T.copy()
+    columns = {
+        "kernel": _objects([curve.candidate.given for curve in curves], counts),
         "gamma": gamma,
-        "alpha": np.array([alpha for profile in profiles for alpha in profile.alphas]),
+        "alpha": np.concatenate([curve.alphas for curve in curves]),
         **dict(zip(COLUMNS, scores, strict=True)),
     }
+    if options.standardize is None:
+        scaled = [curve.space.scaling is not None for curve in curves]
+        columns["standardize"] = np.repeat(scaled, counts)
+    if options.scoring == "r2":
+        columns["r2"] = np.concatenate([curve.r2 for curve in curves])
+    return columns
 
 
-def winner(board: Board) -> Profile:
+def rows_of(table: Table, winner: Candidate) -> Table:
+    """Those of the winner's kernel and scaling, and with its number of scales."""
+    scales = isinstance(winner.space.kernel._gamma, tuple)
+    pairs = zip(table["kernel"], table["gamma"], strict=True)
+    same = np.array([kernel is winner.given and np.ndim(each) == scales for kernel, each in pairs])
+    if "standardize" in table:
+        same &= table["standardize"] == (winner.space.scaling is not None)
+    return {name: column[same] for name, column in table.items()}
+
+
+def _winner(board: Scoreboard) -> ErrorCurve:
     if board.best is not None:
         return board.best
     if board.failure is None or isinstance(board.failure, np.linalg.LinAlgError):
@@ -58,24 +95,49 @@ def winner(board: Board) -> Profile:
     raise board.failure
 
 
-def refit(board: Board) -> State:
+def refit(board: Scoreboard) -> State:
     """The winner's fit to all rows. Scoring it may have made that already."""
-    best, state = winner(board), board.state
+    best, state = _winner(board), board.state
     if state is not None and np.array_equal(state.alphas, best.best_alphas):
         return state
-    return board.trial.fit(best.space, best.best_alphas)
+    return board.cv.fit(best.space, best.best_alphas)
 
 
-def held_out_predictions(board: Board, state: State) -> Array:
+def collect(board: Scoreboard, state: State, options: SearchOptions) -> Results:
+    best = _winner(board)
+    errors = best.target_errors * best.candidate.optimism
+    return Results(
+        options._replace(cv=None),  # a generator cannot be pickled
+        board.cv.plan,
+        table(board.curves, options),
+        best.as_candidate(),
+        float(board.scoring.pooled(errors)),
+        errors,
+        _held_out_predictions(board, state),
+    )
+
+
+def holdout(board: Scoreboard, groups: Index | None) -> Holdout:
+    """The winner's held-out predictions, for the calibration of intervals."""
+    cv, plan = board.cv, board.cv.scored
+    values = (cv.held[0] - board.residuals).T
+    if isinstance(plan, Folds):
+        return Holdout(cv.data, plan.rows, plan.starts, values, plan.trains, groups)
+    one = Folds.of([np.arange(len(plan.y))])
+    return Holdout(Data(plan.X, plan.y, None), one.rows, one.starts, values, is_validation=True)
+
+
+def _held_out_predictions(board: Scoreboard, state: State) -> Array:
     """(rows, targets): NaN for a row never held out, and the mean for one held out twice."""
-    trial, data = board.trial, board.trial.data
-    values = (trial.held[0] - board.residuals).T
-    if isinstance(trial.plan, Validation) or isinstance(trial.scored, Validation):
+    cv, data = board.cv, board.cv.data
+    values = (cv.held[0] - board.residuals).T
+    if isinstance(cv.plan, Validation) or isinstance(cv.scored, Validation):
         return values
-    folds, rows = trial.plan, trial.scored.rows
-    if data.weights is not None and len(rows) < len(folds.rows):
-        more_rows, more_values = _weightless_predictions(board, state)
-        rows, values = np.concatenate([rows, *more_rows]), np.concatenate([values, *more_values])
+    rows = cv.scored.rows
+    if data.weights is not None and len(rows) < len(cv.plan.rows):
+        more_rows, more_values = _weightless_predictions(board, state, cv.plan, data.weights)
+        rows = np.concatenate([rows, more_rows])
+        values = np.concatenate([values, more_values])
     counts, totals = np.bincount(rows, minlength=len(data.y)), np.zeros(data.y.shape)
     if counts.max() == 1:
         totals[rows] = values
@@ -84,21 +146,48 @@ def held_out_predictions(board: Board, state: State) -> Array:
     return totals / np.where(counts, counts, np.nan)[:, None]
 
 
-def _weightless_predictions(board: Board, state: State) -> tuple[list[Any], list[Array]]:
+def _weightless_predictions(
+    board: Scoreboard, state: State, folds: Folds, weights: Array
+) -> tuple[Index, Array]:
     """Rows of weight 0 are not scored, but each is predicted by the fit of its fold."""
-    trial, folds, data = board.trial, board.trial.plan, board.trial.data
-    assert not isinstance(folds, Validation)
-    assert data.weights is not None
-    weightless = data.weights[folds.rows] == 0
-    fold_of = np.repeat(np.arange(len(folds)), np.diff(folds.starts))
-    # A fold that holds out nothing else trains on what the model itself does.
-    plain = weightless & ~np.isin(fold_of, fold_of[~weightless]) & (folds.trains is None)
-    rows = [folds.rows[plain]]
-    values = [predictions(state, data.X[rows[0]], trial.run).T]
-    for fold in trial.run.track(np.unique(fold_of[weightless & ~plain]).tolist(), "folds"):
-        part = trial.without(folds, fold)
+    cv, X = board.cv, board.cv.data.X
+    weightless = weights[folds.rows] == 0
+    rows, fold_of = folds.rows[weightless], folds.numbers[weightless]
+    values = predictions(state, X[rows], cv.run)
+    if folds.trains is None and len(folds) > FEW_FOLDS:
+        scored_folds = folds.numbers[~weightless]
+        if len(scored_folds) == board.residuals.shape[1]:
+            return rows, values - _pulls(board, state, scored_folds, rows, fold_of)
+    for fold in cv.run.track(np.unique(fold_of).tolist(), "folds"):
+        part, here = cv.without(folds, fold), fold_of == fold
+        values[here] = np.nan
         if part.data.n_active:
-            rows.append(folds.rows[weightless & (fold_of == fold)])
-            fit = part.fit(state.space, state.alphas)
-            values.append(predictions(fit, data.X[rows[-1]], trial.run).T)
-    return rows, values
+            values[here] = predictions(part.fit(state.space, state.alphas), X[rows[here]], cv.run)
+    known = ~np.isnan(values[:, 0])
+    return rows[known], values[known]
+
+
+def _pulls(
+    board: Scoreboard, state: State, scored_folds: Index, rows: Index, fold_of: Index
+) -> Array:
+    """How far each of these rows' own fold moves its prediction.
+
+    Leaving a fold out is the same as giving its rows their held-out predictions as targets. So its
+    pull is the fit to its held-out residuals alone, and one fit serves many folds, as its targets.
+    """
+    cv, (n, targets) = board.cv, board.cv.data.y.shape
+    assert isinstance(cv.scored, Folds)
+    pulls, mixed = np.zeros((len(rows), targets)), np.intersect1d(scored_folds, fold_of)
+    for part in cv.run.batches(len(mixed), 0, 16 * n * targets, "folds") if len(mixed) else ():
+        some = mixed[part]
+        scored, asked = np.isin(scored_folds, some), np.flatnonzero(np.isin(fold_of, some))
+        y = np.zeros((n, len(some), targets))
+        y[cv.scored.rows[scored], some.searchsorted(scored_folds[scored])] = board.residuals.T[
+            scored
+        ]
+        data = replace(cv.data, y=np.asfortranarray(y.reshape(n, -1)))
+        problem = cv.problem._replace(data=data)
+        fit = replace(cv, problem=problem).fit(state.space, np.tile(state.alphas, len(some)))
+        values = predictions(fit, data.X[rows[asked]], cv.run).reshape(len(asked), -1, targets)
+        pulls[asked] = values[np.arange(len(asked)), some.searchsorted(fold_of[asked])]
+    return pulls

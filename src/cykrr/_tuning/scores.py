@@ -1,26 +1,58 @@
 """Turns residuals into scores, and keeps the best candidate. The first wins a tie."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from cykrr._data.scaling import column_moments
 from cykrr._methods.state import FeatureSpace, State
 from cykrr._runtime.simd import core
-from cykrr._tuning.families import Family
-from cykrr._tuning.residuals import Path
-from cykrr._tuning.trial import Trial
+from cykrr._tuning.candidates import Candidate, natural_alpha
+from cykrr._tuning.crossval import CrossValidation
+from cykrr._tuning.options import SearchOptions
+from cykrr._tuning.path import RidgePath
 from cykrr._types import Array
 
 COLUMNS = ("rmse", "mae", "accuracy", "train_rmse", "train_accuracy")
+MEASURE_FLOPS = 100  # for each residual: its sums are sequential
+FACTOR_BYTES = 768  # for each alpha and equation: its band's Cholesky factor
+
+# In log-likelihood, for each factor of e by which alpha falls short of the kernel's values. Among
+# candidates that tie within noise, it picks the one that is safest on unusual rows.
+SMALL_ALPHA_COST = 0.3
+
+# Over the root of the rows: how far the logarithm of an error may trail, and yet win on more rows.
+CHANCE = 1.5
+
+
+def leaders(risks: list[float], n_rows: int) -> list[int]:
+    """The positions of the risks that are near the least, least first."""
+    most = min(risks) * math.exp(CHANCE / math.sqrt(n_rows))
+    order = sorted(range(len(risks)), key=risks.__getitem__)
+    return [index for index in order if risks[index] <= most < math.inf]
 
 
 class Scoring(NamedTuple):
     """How candidates are ranked."""
 
-    metric: str
+    metric: str  # "rmse" or "mae"
     pct_close: float
     per_target: bool
+    spreads: Array | float  # each target's errors count relative to this
+    alpha_cost: float
+
+    @classmethod
+    def of(cls, options: SearchOptions, cv: CrossValidation) -> Self:
+        spreads: Array | float = 1.0
+        if options.scoring == "r2" or not options.has_grid:
+            deviations = column_moments(cv.data.y, cv.data.weights)[1]
+            sizes = np.abs(cv.data.y).max(axis=0)
+            spreads = np.select([deviations > 0, sizes > 0], [deviations, sizes], 1)
+        metric = "mae" if options.scoring == "mae" else "rmse"
+        cost = 0 if options.has_grid else SMALL_ALPHA_COST
+        return cls(metric, options.pct_close, options.alpha_per_target, spreads, cost)
 
     def pooled(self, errors: Array) -> Array:
         """One error from those of the targets, on the last axis."""
@@ -31,39 +63,46 @@ class Scoring(NamedTuple):
 
 
 @dataclass(eq=False)
-class Profile:
-    """One kernel's scores across alphas, and its best alpha for each target."""
+class ErrorCurve:
+    """One kernel's scores along alpha, and its best alpha for each target."""
 
-    family: Family
+    candidate: Candidate
     space: FeatureSpace
-    alphas: list[float]
-    rows: list[list[float]]  # the COLUMNS of each alpha
-    error: float
+    unit: float  # the natural size of alpha
     best_alphas: Array
     target_errors: Array
+    target_risks: Array
+    risk: float = math.inf  # the pooled error, with allowances: the least wins
+    alphas: list[float] = field(default_factory=list)
+    rows: list[list[float]] = field(default_factory=list)  # the COLUMNS of each alpha
+    r2: list[float] = field(default_factory=list)
+
+    def as_candidate(self) -> Candidate:
+        return replace(self.candidate, space=self.space, alphas=self.best_alphas)
 
 
-class Board:
-    """All the candidates of one trial."""
+class Scoreboard:
+    """All that was scored on one set of rows."""
 
-    def __init__(self, trial: Trial, scoring: Scoring) -> None:
-        self.trial, self.scoring = trial, scoring
-        self.profiles: list[Profile] = []
-        self.best: Profile | None = None
+    def __init__(self, cv: CrossValidation, scoring: Scoring) -> None:
+        self.cv, self.scoring = cv, scoring
+        self.curves: list[ErrorCurve] = []
+        self.best: ErrorCurve | None = None
         self.residuals = np.empty((0, 0))  # the best's, held out: (targets, rows)
         self.state: State | None = None  # the best kernel's latest fit, if it needed one
         self.failure: Exception | None = None
-        self._path: Path | None = None
+        self._path: RidgePath | None = None
         self._residuals = self.residuals  # of the latest kernel
 
-    def add(self, family: Family, space: FeatureSpace, count: int) -> Profile:
+    def add(self, candidate: Candidate, space: FeatureSpace, count: int) -> ErrorCurve:
         """Start on another kernel, which will be scored at about `count` alphas."""
-        y = self.trial.held[0]
-        nothing = np.full((2, len(y)), np.inf)
-        self.profiles.append(Profile(family, space, [], [], np.inf, nothing[0], nothing[1]))
+        y = self.cv.held[0]
+        unit = natural_alpha(space, self.cv) if self.scoring.alpha_cost or count > 1 else 1.0
+        self.curves.append(ErrorCurve(candidate, space, unit, *np.full((3, len(y)), np.inf)))
         self.release()
-        self._path, self._residuals = Path(space, self.trial, count), np.empty_like(y)
-        return self.profiles[-1]
+        self._path = RidgePath(space, self.cv, count)
+        self._residuals = np.empty_like(y)
+        return self.curves[-1]
 
     def release(self) -> None:
         """Give back the memory of the latest kernel's shared work."""
@@ -71,28 +110,45 @@ class Board:
 
     def score(self, alphas: Array) -> None:
         """Score the latest kernel at these alphas."""
-        path, profile, trial = self._path, self.profiles[-1], self.trial
+        path, curve, cv = self._path, self.curves[-1], self.cv
         assert path is not None
-        size = 16 * (trial.trained[0].size + trial.held[0].size) + 512 * trial.rank(profile.space)
-        for part in trial.run.batches(len(alphas), 0, size, "alphas"):
+        size = 16 * (cv.trained[0].size + cv.held[0].size) + FACTOR_BYTES * cv.rank(curve.space)
+        for part in cv.run.batches(len(alphas), 0, size, "alphas"):
             found = path.residuals(alphas[part])
-            held = self._measure(found.held, *trial.held)
-            trained = self._measure(found.trained, *trial.trained)
-            table = self._pool(held, trained)
-            profile.alphas += alphas[part].tolist()
-            profile.rows += table.tolist()
-            column = COLUMNS.index(self.scoring.metric)
-            self._keep_best(alphas[part], held[column], table[:, column], found.held)
+            held = self._measure(found.held, *cv.held)
+            trained = self._measure(found.trained, *cv.trained)
+            curve.alphas += alphas[part].tolist()
+            curve.rows += self._pool(held, trained).tolist()
+            with np.errstate(over="ignore"):
+                curve.r2 += (1 - ((held[0] / self.scoring.spreads) ** 2).mean(axis=1)).tolist()
+            self._keep_best(alphas[part], held[COLUMNS.index(self.scoring.metric)], found.held)
         self.failure = self.failure or path.failure
-        if profile is self.best or profile.error < (self.best.error if self.best else np.inf):
-            self.best, self.residuals, self.state = profile, self._residuals, path.state
+        if curve is self.best or self._beats_best(curve):
+            self.best = curve
+            self.residuals = self._residuals
+            self.state = path.state
+
+    def _beats_best(self, curve: ErrorCurve) -> bool:
+        """In an automatic search, a linear kernel wins a tie: it is the safest on unusual rows."""
+        if self.best is None or curve.risk == np.inf:
+            return curve.risk < np.inf
+        safer = curve.space.kernel._is_linear - self.best.space.kernel._is_linear
+        margin = safer * self._noise() if safer and self.scoring.alpha_cost else 0
+        return curve.risk < self.best.risk * math.exp(margin)
+
+    def _noise(self) -> float:
+        """The standard error of the logarithm of the latest kernel's error over the best's."""
+        spreads, weights = np.reshape(self.scoring.spreads, (-1, 1)), self.cv.held[1]
+        both = (self._residuals, self.residuals)
+        latest, best = (weights * ((each / spreads) ** 2).sum(axis=0) for each in both)
+        total = (latest + best).mean()
+        deviation = np.std(latest - best) / total if 0 < total < np.inf else 0
+        return min(float(deviation), CHANCE) / math.sqrt(len(weights))
 
     def _measure(self, residuals: Array, y: Array, weights: Array) -> Array:
         """(3, alphas, targets): the weighted RMSE, MAE and accuracy."""
-        out, threads = (
-            np.empty((3, *residuals.shape[:2])),
-            self.trial.run.threads(99 * residuals.size),
-        )
+        out = np.empty((3, *residuals.shape[:2]))
+        threads = self.cv.run.threads(MEASURE_FLOPS * residuals.size)
         residuals = np.ascontiguousarray(residuals)
         core.measure_errors(residuals, y, weights, self.scoring.pct_close, out, threads)
         return out
@@ -107,16 +163,24 @@ class Board:
         table[:, ~np.isfinite(table[0])] = np.nan
         return table.T
 
-    def _keep_best(self, alphas: Array, errors: Array, pooled: Array, residuals: Array) -> None:
-        profile = self.profiles[-1]
-        if self.scoring.per_target:
-            for alpha, row, values in zip(alphas, errors, residuals, strict=True):
-                better = row < profile.target_errors
-                profile.best_alphas[better], profile.target_errors[better] = alpha, row[better]
-                self._residuals[better] = values[better]
-            profile.error = float(self.scoring.pooled(profile.target_errors))
-            return
-        best = np.fmin(pooled, np.inf).argmin()
-        if pooled[best] < profile.error:
-            profile.error, profile.target_errors = float(pooled[best]), errors[best]
-            profile.best_alphas[:], self._residuals[:] = alphas[best], residuals[best]
+    def _keep_best(self, alphas: Array, errors: Array, residuals: Array) -> None:
+        curve, scoring = self.curves[-1], self.scoring
+        risks = np.fmin(errors / scoring.spreads, np.inf)  # which turns NaN into infinity
+        if scoring.alpha_cost:
+            power = scoring.alpha_cost / residuals.shape[2]
+            risks *= (1 + curve.unit / alphas[:, None]) ** power
+        targets = np.arange(errors.shape[1])
+        if scoring.per_target:
+            best = risks.argmin(axis=0)
+            better = risks[best, targets] < curve.target_risks
+        else:
+            best = np.full(len(targets), scoring.pooled(risks).argmin())
+            is_better = scoring.pooled(risks[best[0]]) < scoring.pooled(curve.target_risks)
+            better = np.full(len(targets), is_better)
+        chosen = best[better], targets[better]
+        curve.best_alphas[better] = alphas[best[better]]
+        curve.target_errors[better] = errors[chosen]
+        curve.target_risks[better] = risks[chosen]
+        self._residuals[better] = residuals[chosen]
+        allowance = curve.candidate.handicap * curve.candidate.optimism
+        curve.risk = float(scoring.pooled(curve.target_risks)) * allowance

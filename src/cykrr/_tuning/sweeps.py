@@ -12,29 +12,30 @@ from cykrr._data.scaling import column_means
 from cykrr._methods.dual import Dual, active_targets
 from cykrr._methods.functions import KernelSum
 from cykrr._methods.intercept import Intercept
-from cykrr._methods.primal import LOW_SLACK, Primal
+from cykrr._methods.posterior import LOW_SLACK
+from cykrr._methods.primal import Primal
 from cykrr._methods.state import FeatureSpace
 from cykrr._operators.basis import finite
 from cykrr._operators.matmul import matmul
 from cykrr._solvers.acceptance import EPS, HARMLESS
 from cykrr._tuning.band import Band, hold_out, product
+from cykrr._tuning.crossval import CrossValidation, PathResiduals
 from cykrr._tuning.folds import Folds, Validation
-from cykrr._tuning.trial import Residuals, Trial
 from cykrr._types import Array, Index, Rows
 
 
 class Sweep(ABC):
-    def __init__(self, space: FeatureSpace, trial: Trial) -> None:
+    def __init__(self, space: FeatureSpace, cv: CrossValidation) -> None:
         self._space = space
-        self._trial, self._run = trial, trial.run
-        self._intercept = bool(trial.options.fit_intercept)
-        y, weights = trial.trained
+        self._cv, self._run = cv, cv.run
+        self._intercept = bool(cv.settings.fit_intercept)
+        y, weights = cv.trained
         self._roots = np.sqrt(weights)
         self._mean = column_means(y.T, weights)[:, None] if self._intercept else 0.0
         self._y = (y - self._mean) * self._roots
 
     @abstractmethod
-    def residuals(self, alphas: Array) -> Residuals: ...
+    def residuals(self, alphas: Array) -> PathResiduals: ...
 
     @abstractmethod
     def _times(self, X: Rows, columns: Array) -> Array:
@@ -43,23 +44,23 @@ class Sweep(ABC):
     def _predict(self, X: Rows, stack: Array, active: Index | slice = slice(None)) -> Array:
         """`_times` for the caller's X, and each vector of an (alphas, targets, size) stack."""
         columns = stack.reshape(-1, stack.shape[2]).T
-        batches = self._trial.batches(X, active, 16 * len(columns))
+        batches = self._cv.batches(X, active, 16 * len(columns))
         values = np.hstack([self._times(self._space.encode(rows), columns).T for rows in batches])
         return values.reshape(*stack.shape[:2], -1)
 
     def _unweighted(self, held: Array) -> Array:
-        if self._trial.data.weights is not None:
-            held /= self._roots[self._trial.positions]
+        if self._cv.data.weights is not None:
+            held /= self._roots[self._cv.positions]
         return held
 
 
 class DualSweep(Sweep):
     """From K. With u = A⁻¹ 1 and s = Σu, an intercept takes q = u / √s out of A⁻¹."""
 
-    def __init__(self, space: FeatureSpace, trial: Trial) -> None:
-        super().__init__(space, trial)
-        data, run = trial.compact.data, trial.run
-        method = trial.method(space)
+    def __init__(self, space: FeatureSpace, cv: CrossValidation) -> None:
+        super().__init__(space, cv)
+        data, run = cv.compact.data, cv.run
+        method = cv.method(space)
         assert isinstance(method, Dual)
         self._basis, self._lift = method.basis(space, data, self._intercept)
         K = self._basis.square(run)
@@ -75,8 +76,8 @@ class DualSweep(Sweep):
     def _times(self, X: Rows, columns: Array) -> Array:
         return KernelSum(self._basis, columns)(self._lift(X), self._run)
 
-    def residuals(self, alphas: Array) -> Residuals:
-        trial, plan, run, band = self._trial, self._trial.scored, self._run, self._band
+    def residuals(self, alphas: Array) -> PathResiduals:
+        cv, plan, run, band = self._cv, self._cv.scored, self._run, self._band
         factors, solved, sound = band.solve(alphas, self._right, run)
         c = product(band.Q, solved, run)
         q = np.zeros((len(alphas), len(band.Q)))
@@ -90,51 +91,51 @@ class DualSweep(Sweep):
             axis=1
         )
         if isinstance(plan, Validation):
-            held = trial.held[0] - offset - self._predict(plan.X, c * self._roots)
+            held = cv.held[0] - offset - self._predict(plan.X, c * self._roots)
         else:
-            held = self._unweighted(hold_out(band.Q, trial.positions, plan, factors, c, q, 0, run))
+            held = self._unweighted(hold_out(band.Q, cv.positions, plan, factors, c, q, 0, run))
         held[~sound] = np.nan
         c *= alphas[:, None, None] / self._roots
-        return Residuals(c, held)
+        return PathResiduals(c, held)
 
 
 class PrimalSweep(Sweep):
     """From Φᵀ Φ, for ridge regression on features Φ that an intercept has centred."""
 
-    def __init__(self, space: FeatureSpace, trial: Trial) -> None:
-        super().__init__(space, trial)
-        method = trial.method(space)
+    def __init__(self, space: FeatureSpace, cv: CrossValidation) -> None:
+        super().__init__(space, cv)
+        method = cv.method(space)
         assert isinstance(method, Primal)
-        data = trial.compact.data
-        self._features = method.feature_map(space, data, self._intercept, None, trial.run)
+        data = cv.compact.data
+        self._features = method.feature_map(space, data, self._intercept, None, cv.run)
         gram = finite(self._features.products)
-        self._band = band = Band(gram, trial.run)
-        self._right = band.rotated(self._features.right, trial.run)
-        if isinstance(trial.scored, Folds):
+        self._band = band = Band(gram, cv.run)
+        self._right = band.rotated(self._features.right, cv.run)
+        if isinstance(cv.scored, Folds):
             self._U = np.empty((len(self._roots), len(gram)), order="F")  # Φ Q
-            rows = np.arange(len(trial.data.y))[trial.data.active]
-            size = 48 * len(gram) + 24 * trial.data.X.shape[1]
-            for part in trial.run.batches(len(rows), 4 * gram.size, size, "features"):
-                block = self._features(self._space.encode(trial.rows(rows[part])), trial.run)
-                self._U[part] = matmul(block, band.Q, trial.run) * self._roots[part, None]
+            rows = np.arange(len(cv.data.y))[cv.data.active]
+            size = 48 * len(gram) + 24 * cv.data.X.shape[1]
+            for part in cv.run.batches(len(rows), 4 * gram.size, size, "features"):
+                block = self._features(self._space.encode(cv.rows(rows[part])), cv.run)
+                self._U[part] = matmul(block, band.Q, cv.run) * self._roots[part, None]
 
     def _times(self, X: Rows, columns: Array) -> Array:
         return self._features.times(X, columns, self._run)
 
-    def residuals(self, alphas: Array) -> Residuals:
-        trial, plan, run = self._trial, self._trial.scored, self._run
+    def residuals(self, alphas: Array) -> PathResiduals:
+        cv, plan, run = self._cv, self._cv.scored, self._run
         factors, solved, sound = self._band.solve(alphas, self._right, run)
         if isinstance(plan, Validation):
             stack = product(self._band.Q, solved, run)
-            held = trial.held[0] - self._mean - self._predict(plan.X, stack)
-            fitted = self._predict(trial.data.X, stack, trial.data.active)
-            trained = trial.trained[0] - self._mean - fitted
+            held = cv.held[0] - self._mean - self._predict(plan.X, stack)
+            fitted = self._predict(cv.data.X, stack, cv.data.active)
+            trained = cv.trained[0] - self._mean - fitted
         else:
             trained = self._y - product(self._U, solved, run)
             q = np.tile(
                 self._roots * self._intercept / np.hypot.reduce(self._roots), (len(sound), 1)
             )
-            held = hold_out(self._U, trial.positions, plan, factors, trained, q, LOW_SLACK, run)
+            held = hold_out(self._U, cv.positions, plan, factors, trained, q, LOW_SLACK, run)
             held, trained = self._unweighted(held), trained / self._roots
         held[~sound] = np.nan
-        return Residuals(trained, held)
+        return PathResiduals(trained, held)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cykrr._data.problem import Problem, read_problem
+from cykrr._data.problem import Problem
 from cykrr._data.validation import Data, as_rows
 from cykrr._methods.choose import choose_method, fit_problem
 from cykrr._methods.state import FeatureSpace, Method, Settings, State
@@ -16,11 +16,13 @@ from cykrr._solvers import costs
 from cykrr._tuning.folds import Folds, Plan, Validation
 from cykrr._types import Array, Index, Input, Rows
 
-SAMPLE_ROWS, SAMPLE_SHARE = 20_000, 0.1  # the most to hold out where leave-one-out is out of reach
+EXACT_ROWS = 5000  # past these, leave-one-out takes longer than two fits
+HELD_SHARE = 0.1  # of the rows, which are then held out in its place
+MOST_HELD_ROWS = 20_000
 MOST_FEATURE_BYTES = 256e6  # of rows × centres, for leave-one-out under Nyström
 
 
-class Residuals(NamedTuple):
+class PathResiduals(NamedTuple):
     """(alphas, targets, rows) values of y - prediction; NaN for an alpha that is not solved."""
 
     trained: Array
@@ -28,7 +30,7 @@ class Residuals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trial:
+class CrossValidation:
     """Rows are left out by a weight of 0, so X is never copied.
 
     With `n_centers`, X is the caller's own table, in any dtype.
@@ -36,8 +38,9 @@ class Trial:
 
     problem: Problem
     plan: Plan
-    options: Settings
+    settings: Settings
     run: Run
+    copies: Index | None = None  # a number for each row, which its copies share
     flexible: bool = False  # whether one held-out sample may take the place of the folds
 
     @property
@@ -46,11 +49,11 @@ class Trial:
 
     @property
     def is_approximate(self) -> bool:
-        return self.options.n_centers is not None and self.options.n_centers < self.data.n_active
+        return self.settings.n_centers is not None and self.settings.n_centers < self.data.n_active
 
     def method(self, space: FeatureSpace) -> Method:
         data = self.data
-        return choose_method(space.kernel, data.n_active, data.X.shape[1], self.options.n_centers)
+        return choose_method(space.kernel, data.n_active, data.X.shape[1], self.settings.n_centers)
 
     def rank(self, space: FeatureSpace) -> int:
         """The size of this kernel's system: its rows, features or centres."""
@@ -66,18 +69,18 @@ class Trial:
         for part in self.run.batches(len(index), 0, size, "rows"):
             yield as_rows(X[part if everything else index[part]], "X")
 
-    def reweighted(self, weights: Array) -> "Trial":
+    def reweighted(self, weights: Array) -> "CrossValidation":
         problem = self.problem._replace(data=replace(self.data, weights=weights))
         return replace(self, problem=problem)
 
-    def without(self, folds: Folds, fold: int) -> "Trial":
-        """The trial that trains as this fold does, and validates on its rows."""
+    def without(self, folds: Folds, fold: int) -> "CrossValidation":
+        """The one that trains as this fold does, and validates on its rows."""
         data, rows = self.data, folds.rows[folds.span(fold)]
-        trial = self.reweighted(folds.training_weights(fold, data.weights, len(data.y)))
-        return replace(trial, plan=Validation(data.X[rows], data.y[rows]))
+        cv = self.reweighted(folds.training_weights(fold, data.weights, len(data.y)))
+        return replace(cv, plan=Validation(data.X[rows], data.y[rows]))
 
-    def sample(self, size: int) -> "Trial":
-        """The trial on `size` random rows. A larger sample contains a smaller one."""
+    def sample(self, size: int) -> "CrossValidation":
+        """The same, on `size` random rows. A larger sample contains a smaller one."""
         data = self.data
         if size >= data.n_active:
             return self
@@ -90,16 +93,17 @@ class Trial:
         weights[order[size:]] = 0
         return self.reweighted(weights)
 
-    def within_reach(self, rank: int) -> "Trial":
-        """Hold out one random sample, if the factor that leave-one-out needs would not fit."""
+    def within_reach(self, rank: int) -> "CrossValidation":
+        """Hold out one random sample, if leave-one-out would take too long or too much memory."""
         n, run = self.data.n_active, self.run
         if not self.flexible or not isinstance(self.scored, Folds):
             return self
         if self.is_approximate:
             fits = 8 * n * rank <= MOST_FEATURE_BYTES and run.fits(16 * n * rank)
         else:
-            fits = run.fits(costs.memory("cholesky", min(n, rank), 0))
-        size = min(SAMPLE_ROWS, int(SAMPLE_SHARE * n))
+            rank = min(n, rank)
+            fits = rank <= EXACT_ROWS and run.fits(costs.memory("cholesky", rank, 0))
+        size = min(MOST_HELD_ROWS, int(HELD_SHARE * n))
         return self if fits else replace(self, plan=self.scored.merged_sample(size, run.rng()))
 
     def active_data(self) -> Data:
@@ -111,12 +115,12 @@ class Trial:
     @cached_property
     def compact(self) -> Problem:
         """The problem, for an exact fit. With `n_centers`, that has few rows: they are copied."""
-        if self.options.n_centers is None or self.is_approximate:
+        if self.settings.n_centers is None or self.is_approximate:
             return self.problem
         return self.problem._replace(data=self.active_data())
 
     def fit(self, space: FeatureSpace, alpha: Input) -> State:
-        return fit_problem(space, self.compact, alpha, self.options, self.run)
+        return fit_problem(space, self.compact, alpha, self.settings, self.run)
 
     @cached_property
     def scored(self) -> Plan:
@@ -145,12 +149,3 @@ class Trial:
     def _values(self, rows: Index | slice) -> tuple[Array, Array]:
         y, weights = np.ascontiguousarray(self.data.y.T[:, rows]), self.data.weights
         return y, np.ones(y.shape[1]) if weights is None else weights[rows]
-
-
-def read_rows(X: Input, y: Input, weights: Input, options: Settings) -> tuple[Problem, Settings]:
-    """X stays where it is if Nyström will stream it. If not, `n_centers` is dropped."""
-    if options.n_centers is not None:
-        problem = read_problem(X, y, weights, copy=False)
-        if options.n_centers < problem.data.n_active:
-            return problem, options
-    return read_problem(X, y, weights), options._replace(n_centers=None)
