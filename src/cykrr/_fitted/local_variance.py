@@ -124,7 +124,7 @@ class LocalVariance:
             step = min(run.batch_size(0, size), int(CACHED_BYTES / size) + 16)
             for start in range(0, X.shape[0], step):
                 part = slice(start, start + step)
-                nearness = search._nearness(X[part])
+                nearness = search.nearness(X[part])
                 if absent is not None:
                     for row, values in enumerate(nearness, part.start):
                         values[absent[row]] = -1
