@@ -8,6 +8,7 @@ from cykrr.kernels.base import Kernel, Product, Sum
 from cykrr.kernels.distance import RBF, Laplacian, Matern
 from cykrr.kernels.dot import Cosine, Linear, Polynomial, Sigmoid
 from cykrr.kernels.histogram import AdditiveChi2, Chi2
+from cykrr.kernels.per_target import PerTargetSum
 
 __all__ = [
     "RBF",
@@ -18,6 +19,7 @@ __all__ = [
     "Laplacian",
     "Linear",
     "Matern",
+    "PerTargetSum",
     "Polynomial",
     "Product",
     "Sigmoid",

@@ -94,6 +94,10 @@ class Kernel(KernelInterface):
         """The kernels and the number whose product this is."""
         return (self,), 1.0
 
+    def _mapped(self, change: "Callable[[Kernel], Kernel]") -> "Kernel":
+        """This kernel with each of its innermost parts changed, from left to right."""
+        return change(self)
+
     def _as_part(self) -> "Kernel":
         return self._as_usable()
 
@@ -177,6 +181,9 @@ class Composite(Kernel):
 
     def _saved(self) -> dict[str, Any]:
         return super()._saved() | {"parts": [part._saved() for part in self.parts]}
+
+    def _mapped(self, change: Callable[[Kernel], Kernel]) -> Self:
+        return self._with(parts=[part._mapped(change) for part in self.parts])
 
     def _by_name(self, names: Sequence[object] | None) -> Self:
         return self._with(parts=[part._by_name(names) for part in self.parts])
