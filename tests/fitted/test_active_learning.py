@@ -1,5 +1,7 @@
 """Covariances, the choice of rows to measure, and adding those rows to a fit."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,6 +100,16 @@ def test_partial_fit_extends_the_factor_and_holds_the_scaling(monkeypatch):
     monkeypatch.delattr(Cholesky, "of")
     model.partial_fit(frame[290:299][list("cab")], y[290:299]).partial_fit(X[299], y[299])
     assert_allclose(model.predict(POOL, return_std=True), expected, 1e-8)
+
+
+def test_copies_of_a_model_with_costly_values_grow_apart():
+    X, y = sample(60, 200)
+    model = KRRModel("laplacian").fit(X[:30], y[:30]).partial_fit(X[30:40], y[30:40])
+    twin = copy.copy(model)
+    for each, rows in ((model, [40, 41]), (twin, [50, 51]), (model, range(42, 60)), (twin, [52])):
+        each.partial_fit(X[rows], y[rows])
+    for each, rows in ((model, np.r_[:60]), (twin, np.r_[:40, 50:53])):
+        assert_allclose(each.predict(X), KRRModel("laplacian").fit(X[rows], y[rows]).predict(X))
 
 
 def test_a_tuned_model_keeps_its_choice():

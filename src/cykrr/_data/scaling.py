@@ -6,8 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from cykrr._data.validation import dense
+from cykrr._runtime.run import Run
 from cykrr._types import Array, Rows
 
+SPARSE_MOMENT_BYTES = 64  # of temporary arrays, for each stored number
 UNSURE_BITS = 16  # sums of the same rows in different orders differ in far fewer last bits
 
 
@@ -94,10 +96,14 @@ class Scaling:
     deviation: Array
 
     @classmethod
-    def of(cls, X: Rows, weights: Array | None) -> Self:
+    def of(cls, X: Rows, weights: Array | None, run: Run | None = None) -> Self:
         """The standardisation of X."""
-        sparse_rows = 0 if isinstance(X, np.ndarray) else X.shape[0]
-        return cls.from_moments(*column_moments(X, weights), sparse_rows)
+        run = run or Run()
+        if not isinstance(X, np.ndarray):
+            run.require(SPARSE_MOMENT_BYTES * X.nnz, "Standardising X", "scale it yourself")
+            return cls.from_moments(*column_moments(X, weights), X.shape[0])
+        parts = run.batches(X.shape[1], 0, 32 * len(X), "scaling")
+        return cls.from_moments(*np.hstack([column_moments(X[:, part], weights) for part in parts]))
 
     @classmethod
     def from_moments(cls, mean: Array, deviation: Array, sparse_rows: int = 0) -> Self:

@@ -17,7 +17,8 @@ from cykrr._methods.state import State, alpha_groups
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Input, Rows
 
-FIRST_CANDIDATES = 32  # fewer would save nothing, because a solve with so few is bound by memory
+FIRST_CANDIDATES = 16
+COLUMNS = 16  # of the covariance at a time: a solve for so few is bound by memory
 
 
 class Bounds(NamedTuple):
@@ -69,27 +70,33 @@ class Pool:
     def pick(self, count: int, candidates: int) -> Index | None:
         """By pivoted Cholesky of the leaders' covariance. None if another row might have won."""
         rows, rival = self.leaders(candidates)
-        self._run.require(8 * count * len(rows), f"Choosing {count:,} rows", "choose fewer")
+        self._run.require(
+            8 * (count + COLUMNS) * len(rows), f"Choosing {count:,} rows", "choose fewer"
+        )
         variance = self.bounds[rows]
         factor = np.empty((count, len(rows)))
         picked = np.empty(count, np.intp)
+        columns: dict[int, Array] = {}
         for step in self._run.track(range(count), "choosing"):
             best = int(variance.argmax())
             if variance[best] < rival:
                 return None
             picked[step] = rows[best]
             if step + 1 < count:
-                column = self._covariance(rows, picked[step : step + 1])
-                column -= np.einsum("k,ki->i", factor[:step, best], factor[:step])
+                if best not in columns:
+                    likely = np.argsort(-variance, kind="stable")[:COLUMNS]
+                    block = self._covariance(rows, rows[likely])
+                    columns = dict(zip(likely.tolist(), block.T, strict=True))
+                column = columns[best] - np.einsum("k,ki->i", factor[:step, best], factor[:step])
                 pivot = variance[best] + self._posterior.noise
                 factor[step] = column / np.sqrt(pivot) if pivot > 0 else 0
                 variance -= factor[step] ** 2
                 variance[best] = -np.inf
         return picked
 
-    def _covariance(self, rows: Index, row: Index) -> Array:
-        covariance = self._posterior.covariance_with(self._X[row], self._run)
-        return np.concatenate([covariance(self._X[some])[:, 0] for some in self._batches(rows)])
+    def _covariance(self, rows: Index, some: Index) -> Array:
+        covariance = self._posterior.covariance_with(self._X[some], self._run)
+        return np.concatenate([covariance(self._X[part]) for part in self._batches(rows)])
 
 
 def most_uncertain(state: State, X: Input, count: int, run: Run) -> Index:
@@ -103,7 +110,7 @@ def most_uncertain(state: State, X: Input, count: int, run: Run) -> Index:
     keys = _keys(rows)
     posterior = definite_posterior(state, *next(alpha_groups(state.alphas)), run)
     pool = Pool(rows, state.lasting.get("variances", UNKNOWN).of(keys), posterior, run)
-    candidates = max(FIRST_CANDIDATES, 4 * count)
+    candidates = max(FIRST_CANDIDATES, 3 * count)
     while (picked := pool.pick(count, candidates)) is None:
         candidates *= 3
     order = keys.argsort()

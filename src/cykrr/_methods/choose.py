@@ -38,7 +38,7 @@ def make_space(kernel: Kernel, data: Data, standardize: bool, run: Run) -> Featu
     """Resolve the kernel for these rows, and learn their scaling."""
     if standardize:
         _check_scaling(kernel, not isinstance(data.X, np.ndarray))
-    scaling = Scaling.of(data.X, data.weights) if standardize else None
+    scaling = Scaling.of(data.X, data.weights, run) if standardize else None
     kernel._check_training(data.X, run)
     return FeatureSpace(kernel._resolved(data.X.shape[1]), scaling)
 

@@ -10,10 +10,11 @@ from cykrr._data.problem import Problem
 from cykrr._data.scaling import root_of_dots
 from cykrr._data.validation import Data
 from cykrr._methods.functions import KernelSum
+from cykrr._methods.growing import GrowingMatrix
 from cykrr._methods.intercept import Intercept
 from cykrr._methods.posterior import LOW_SLACK, HeldOut, Posterior
 from cykrr._methods.state import Expansion, FeatureSpace, Method, Settings, State, alpha_groups
-from cykrr._operators.basis import Basis
+from cykrr._operators.basis import STORED_FLOPS, Basis, PrecomputedBasis
 from cykrr._operators.gram import Gram, System
 from cykrr._operators.matmul import matmul
 from cykrr._runtime.run import Run
@@ -22,6 +23,8 @@ from cykrr._solvers import FitReport, costs
 from cykrr._solvers.base import Solution, Targets
 from cykrr._types import Array, Index, Rows
 from cykrr.errors import LinAlgError
+
+COSTLY_FLOPS = 3 * STORED_FLOPS  # for a kernel value; from here, keeping it is worth its memory
 
 Solve = Callable[[System, Targets, float], Solution]  # the last argument is alpha
 Lift = Callable[[Rows], Rows]  # from encoded rows to those that a basis takes
@@ -129,10 +132,14 @@ class Dual(Method):
     def fit(
         self, space: FeatureSpace, problem: Problem, alphas: Array, settings: Settings, run: Run
     ) -> State:
-        return self._fit(space, problem, alphas, settings, by_solver(settings.solver, run), run)
+        solvers.check_size(problem.data.n_active, settings.solver, run)
+        basis = space.basis(problem.data.X, problem.data.active)
+        solve = by_solver(settings.solver, run)
+        return self._fit(basis, space, problem, alphas, settings, solve, run)
 
     def _fit(
         self,
+        basis: Basis,
         space: FeatureSpace,
         problem: Problem,
         alphas: Array,
@@ -140,12 +147,10 @@ class Dual(Method):
         solve: Solve,
         run: Run,
     ) -> State:
-        data = problem.data
-        solvers.check_size(data.n_active, settings.solver, run)
         solved = solve_each_alpha(
-            Gram(space.basis(data.X, data.active), space.kernel.definite),
-            data.ridge,
-            active_targets(data),
+            Gram(basis, space.kernel.definite),
+            problem.data.ridge,
+            active_targets(problem.data),
             alphas,
             solve,
             run,
@@ -155,24 +160,34 @@ class Dual(Method):
 
     def extend(self, state: State, problem: Problem, settings: Settings, run: Run) -> State:
         """By extending each alpha's factor, if there is room to keep them all."""
-        size = costs.memory("cholesky", problem.data.n_active, len(state.alphas))
-        if not run.fits(size * len(set(state.alphas.tolist()))):
+        data, kept = problem.data, dict(state.lasting)
+        size = costs.memory("cholesky", data.n_active, len(state.alphas))
+        size *= len(set(state.alphas.tolist()))
+        if not run.fits(size):
             return super().extend(state, problem, settings, run)
-        factors: dict[float, solvers.Factor] = {}
+        basis = state.space.basis(data.X, data.active)
+        matrix = kept.pop("matrix", GrowingMatrix())
+        if basis.flops > COSTLY_FLOPS and run.fits(size + matrix.bytes_for(basis.size)):
+            kept["matrix"] = matrix.grown(basis, run)  # the check of each answer reads all of it
+            basis = PrecomputedBasis(kept["matrix"].values)
 
         def solve(system: System, targets: Targets, alpha: float) -> Solution:
-            earlier = state.lasting.get(alpha)
-            extended = earlier and earlier.extended(system, run)
-            factors[alpha] = extended or solvers.factorize(system, run)
-            return solvers.solve_with(factors[alpha], system, targets, run)
+            extended = kept[alpha].extended(system, run) if alpha in kept else None
+            kept[alpha] = extended or solvers.factorize(system, run)
+            return solvers.solve_with(kept[alpha], system, targets, run)
 
-        larger = self._fit(state.space, problem, state.alphas, settings, solve, run)
-        larger.lasting.update(state.lasting | factors)
+        larger = self._fit(basis, state.space, problem, state.alphas, settings, solve, run)
+        larger.lasting.update(kept)
         return larger
+
+    def _fitted_basis(self, state: State) -> tuple[Basis, Lift]:
+        if isinstance(state.function, KernelSum):  # whose rows are packed already
+            return state.function.basis, lambda X: X
+        return self.basis(state.space, state.require_training(), state.fit_intercept)
 
     def posterior(self, state: State, alpha: float, targets: Index | slice, run: Run) -> Posterior:
         data = state.require_training()
-        basis, lift = self.basis(state.space, data, state.fit_intercept)
+        basis, lift = self._fitted_basis(state)
         system = System(Gram(basis, state.space.kernel.definite), data.ridge(alpha))
         factor = state.lasting.get(alpha) or solvers.factorize(system, run)
         if isinstance(targets, slice):  # the only alpha
