@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from numbers import Integral
@@ -14,7 +15,7 @@ from cykrr._data.scaling import Scaling
 from cykrr._data.validation import Data
 from cykrr._methods.functions import Function, KernelSum, LinearFunction
 from cykrr._methods.posterior import Posterior
-from cykrr._operators.basis import Basis
+from cykrr._operators.basis import Basis, stored_bytes
 from cykrr._runtime.run import Run
 from cykrr._solvers import SOLVERS, FitReport
 from cykrr._types import Array, Index, Rows
@@ -58,6 +59,13 @@ class FeatureSpace:
     def encode(self, X: Rows) -> Rows:
         """Rows in the caller's units, as the kernel's formula takes them."""
         return self.kernel._encoded(self.scaled(X))
+
+    def holding(self, X: Rows, weights: Array | None, run: Run) -> AbstractContextManager[object]:
+        """Counts against the budget the scaled, selected and packed copies of these rows."""
+        copies = (self.scaling is not None) + (weights is not None and not weights.all())
+        size = copies * stored_bytes(X) + self.kernel._basis_bytes(X)
+        job = f"Preparing {X.shape[0]:,} rows of {X.shape[1]:,} features"
+        return run.holding(size, job, "use fewer features")
 
     def basis(self, X: Rows, active: Index | slice = slice(None)) -> Basis:
         return self.kernel._basis(self.encode(X), active)
