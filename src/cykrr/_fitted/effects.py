@@ -14,7 +14,7 @@ from cykrr._data.scaling import column_means, column_moments, root_of_dots
 from cykrr._data.validation import Data, dense
 from cykrr._fitted.holdout import known_rows, predictions
 from cykrr._fitted.standard_errors import Influence, influence_of, standard_errors
-from cykrr._methods.state import State, alpha_groups
+from cykrr._methods.state import State
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Output
 
@@ -133,8 +133,8 @@ def effects(state: State, run: Run) -> dict[str, Output]:
     flops = state.function.row_cost()[0] + 50 * X.shape[1]
 
     effect, error = np.empty((2, len(changes), len(state.alphas)))
-    for alpha, targets in alpha_groups(state.alphas):
-        influence = influence_of(state, known, alpha, run)
+    for alpha, targets in state.groups():
+        influence = influence_of(state.method.for_group(state, targets), known, alpha, run)
         count = _affordable_rows(len(changes), 2 * (flops + influence.flops))
         chosen = np.sort(run.rng().permutation(len(X))[:count])
         rows = Data(X[chosen], data.y[chosen], data.active_weights[chosen])

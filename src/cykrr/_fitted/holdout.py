@@ -12,7 +12,7 @@ from cykrr._data.validation import Data
 from cykrr._fitted.prediction import predict
 from cykrr._methods.posterior import Posterior
 from cykrr._methods.primal import FeatureMap, Primal, as_gram
-from cykrr._methods.state import Settings, State, alpha_groups
+from cykrr._methods.state import Settings, State
 from cykrr._operators.gram import System
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows
@@ -82,7 +82,7 @@ def own_holdout(state: State, run: Run) -> Holdout:
     size = state.method.rank(data) + np.diff(starts).max()
     if len(active) <= EXACT_ROWS and run.fits(8 * size**2):
         held = data.y[active[order]]
-        for alpha, targets in alpha_groups(state.alphas):
+        for alpha, targets in state.groups():
             posterior = state.posterior(alpha, targets, run)
             held[:, targets] -= _fold_residuals(posterior, order, starts, run)
         return Holdout(data, active[order], starts, held, groups=groups)
@@ -127,7 +127,7 @@ def _from_sample(state: State, run: Run) -> Holdout:
     assert state.sample is not None
     residuals = data.y - predictions(state, data.X, run)
     bound = state.method.rank(data) / state.n_rows  # on the mean of h
-    for alpha, targets in alpha_groups(state.alphas):
+    for alpha, targets in state.groups():
         leverage = np.full(len(data.y), bound)
         if bound > SLIGHT_LEVERAGE:
             leverage = _sampled_leverage(state, data, alpha, run)

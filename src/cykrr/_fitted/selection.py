@@ -13,7 +13,7 @@ import numpy as np
 from cykrr._data.validation import as_rows
 from cykrr._fitted.uncertainty import definite_posterior
 from cykrr._methods.posterior import Posterior
-from cykrr._methods.state import State, alpha_groups
+from cykrr._methods.state import State
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Input, Rows
 
@@ -108,7 +108,7 @@ def most_uncertain(state: State, X: Input, count: int, run: Run) -> Index:
         return np.empty(0, np.intp)
     rows = state.space.encode(as_rows(table, "X"))
     keys = _keys(rows)
-    posterior = definite_posterior(state, *next(alpha_groups(state.alphas)), run)
+    posterior = definite_posterior(state, *next(state.groups()), run)
     pool = Pool(rows, state.lasting.get("variances", UNKNOWN).of(keys), posterior, run)
     candidates = max(FIRST_CANDIDATES, 3 * count)
     while (picked := pool.pick(count, candidates)) is None:

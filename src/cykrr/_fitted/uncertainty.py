@@ -5,7 +5,7 @@ import numpy as np
 from cykrr._data.validation import as_matrix
 from cykrr._fitted.prediction import for_each_batch, predict
 from cykrr._methods.posterior import Posterior
-from cykrr._methods.state import State, alpha_groups
+from cykrr._methods.state import State
 from cykrr._operators.basis import finite
 from cykrr._runtime.run import Run
 from cykrr._solvers.lu import LU
@@ -17,7 +17,7 @@ def loo_predict(state: State, run: Run) -> Array:
     if state.fit_intercept and state.n_rows < 2:
         raise ValueError("leave-one-out with an intercept needs at least 2 rows of positive weight")
     out, rows = np.array(data.y, order="C"), np.arange(len(data.y))[data.active, None]
-    for alpha, targets in alpha_groups(state.alphas):
+    for alpha, targets in state.groups():
         columns = np.arange(out.shape[1])[targets]
         out[rows, columns] -= state.posterior(alpha, targets, run).held_out(run).residuals
     if data.weights is not None and len(left_out := np.flatnonzero(data.weights == 0)):
@@ -50,7 +50,7 @@ def predict_std(state: State, X: Input, noise: bool, run: Run) -> Array:
         roots = for_each_batch(state, table, compute, size**2, 8 * size, run)
         return np.outer(roots, found.amplitude)
 
-    for alpha, targets in alpha_groups(state.alphas):
+    for alpha, targets in state.groups():
         out[:, targets] = deviations(definite_posterior(state, alpha, targets, run))
     return out[0 if single else slice(None), 0 if state.layout.y_is_1d else slice(None)]
 
@@ -64,7 +64,7 @@ def predict_covariance(state: State, X: Input, run: Run) -> Array:
     run.require(size, f"The covariance of {count:,} rows", "pass fewer rows")
     out = np.empty((count, count, n_targets))
     rows = state.space.encode(as_matrix(table, "X"))
-    for alpha, targets in alpha_groups(state.alphas):
+    for alpha, targets in state.groups():
         found = definite_posterior(state, alpha, targets, run)
         covariance = finite(found.covariance_with(rows, run)(rows))
         covariance = (covariance + covariance.T) / 2

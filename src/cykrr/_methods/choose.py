@@ -8,6 +8,7 @@ from cykrr._data.problem import Layout, Problem, Stream, read_problem, read_sour
 from cykrr._data.scaling import Scaling
 from cykrr._data.summary import Summary, draw_rows
 from cykrr._data.validation import Data, as_alphas, column_labels
+from cykrr._methods.banded import Banded
 from cykrr._methods.dual import Dual
 from cykrr._methods.linear import TallLinear, WideLinear
 from cykrr._methods.nystrom.method import Nystrom
@@ -25,7 +26,7 @@ def choose_method(kernel: Kernel, n_rows: int, n_features: int, n_centers: int |
             return Nystrom(n_centers)
     if kernel._is_linear:
         return TallLinear() if n_features < n_rows else WideLinear()
-    return Dual()
+    return Banded() if kernel._is_per_target else Dual()
 
 
 def _check_scaling(kernel: Kernel, sparse: bool) -> None:

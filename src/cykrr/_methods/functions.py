@@ -7,7 +7,7 @@ import numpy as np
 from cykrr._operators.basis import Basis
 from cykrr._operators.matmul import matmul
 from cykrr._runtime.run import Run
-from cykrr._types import Array, Rows
+from cykrr._types import Array, Index, Rows
 
 
 class KernelSum(NamedTuple):
@@ -32,6 +32,29 @@ class KernelSum(NamedTuple):
         return flops, size * self.basis.temporary_bytes + 8 * targets
 
 
+class SumByTarget(NamedTuple):
+    """A sum of functions, each of which adds to some of the targets."""
+
+    terms: list[tuple[Index, KernelSum]]
+    n_targets: int
+
+    def __call__(self, X: Rows, run: Run) -> Array:
+        out = np.zeros((X.shape[0], self.n_targets))
+        for targets, term in self.terms:
+            out[:, targets] += term(X, run)
+        return out
+
+    def gradient(self, X: Rows, run: Run) -> Array:
+        out = np.zeros((*X.shape, self.n_targets))
+        for targets, term in self.terms:
+            out[..., targets] += term.gradient(X, run)
+        return out
+
+    def row_cost(self) -> tuple[float, float]:
+        costs = [term.row_cost() for _, term in self.terms]
+        return sum(flops for flops, _ in costs), sum(size for _, size in costs) + 8 * self.n_targets
+
+
 class LinearFunction(NamedTuple):
     """x·slopes. The same function as a sum of linear kernels would cancel badly."""
 
@@ -47,4 +70,4 @@ class LinearFunction(NamedTuple):
         return 2 * self.slopes.shape[1], 16 * self.slopes.shape[1]
 
 
-Function: TypeAlias = KernelSum | LinearFunction
+Function: TypeAlias = KernelSum | SumByTarget | LinearFunction

@@ -110,6 +110,18 @@ class Method(ABC):
         """The fit to a problem whose first rows are those of `state`."""
         return self.fit(state.space, problem, state.alphas, settings, run)
 
+    def function(self, state: "State") -> Function:
+        """That of a state without slopes."""
+        rows, dual, used = state.require_expansion()
+        return KernelSum(state.space.basis(rows, used), dual[used].copy("F"))
+
+    def groups(self, state: "State") -> Iterator[tuple[float, Index | slice]]:
+        return alpha_groups(state.alphas)
+
+    def for_group(self, state: "State", targets: Index | slice) -> "State":
+        """A state with one kernel, which is right for the targets of this group."""
+        return state
+
 
 @dataclass(frozen=True)
 class State:
@@ -133,8 +145,11 @@ class State:
     def function(self) -> Function:
         if self.slopes is not None:
             return LinearFunction(self.slopes)
-        rows, dual, used = self.require_expansion()
-        return KernelSum(self.space.basis(rows, used), dual[used].copy("F"))
+        return self.method.function(self)
+
+    def groups(self) -> Iterator[tuple[float, Index | slice]]:
+        """The targets that share a kernel and an alpha, after that alpha."""
+        return self.method.groups(self)
 
     @property
     def takes_sparse(self) -> bool:
@@ -160,17 +175,18 @@ class State:
         return gradient.transpose(0, 2, 1)
 
     @cached_property
-    def posteriors(self) -> dict[float, Posterior]:
+    def posteriors(self) -> dict[int, Posterior]:
         return {}
 
     def posterior(self, alpha: float, targets: Index | slice, run: Run) -> Posterior:
-        """That of the targets that have this alpha. It is kept while memory allows."""
-        if alpha in self.posteriors:
-            return self.posteriors[alpha]
+        """That of one of the `groups`. It is kept while memory allows."""
+        first = 0 if isinstance(targets, slice) else int(targets[0])
+        if first in self.posteriors:
+            return self.posteriors[first]
         found = self.method.posterior(self, alpha, targets, run)
         is_only = isinstance(targets, slice)
         if is_only or run.fits(8 * found.factor.size**2 * (len(self.posteriors) + 2)):
-            self.posteriors[alpha] = found
+            self.posteriors[first] = found
         return found
 
     @cached_property
