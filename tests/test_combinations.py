@@ -85,7 +85,12 @@ def check(kernel, X, y, weights, alpha, intercept, standardize, solvers, rows=np
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["", "weights"])
 @pytest.mark.parametrize("kernel", KERNELS + PER_FEATURE, ids=repr)
 def test_against_brute_force(kernel, weights, intercept):
-    solvers = ["auto", "lu"] + ["cholesky", "mixed_cg", "lowrank_cg"] * kernel.definite
+    solvers = ["auto", "lu"] + [
+        "cholesky",
+        "mixed_cg",
+        "lowrank_cg",
+        "vecchia_cg",
+    ] * kernel.definite
     scalings = [False] if "chi2" in kernel.name else BOTH
     for standardize, (targets, alpha) in product(scalings, [(None, 0.3), (3, [0.3, 0.05, 0.3])]):
         X, y = sample(N, targets=targets)
@@ -125,7 +130,9 @@ def test_a_weight_is_a_count(kernel, seed):
     assert_close(model.fit(X, y, counts).predict(X), repeated)
 
 
-@pytest.mark.parametrize("solver", ["auto", "lu", "cholesky", "mixed_cg", "lowrank_cg"])
+@pytest.mark.parametrize(
+    "solver", ["auto", "lu", "cholesky", "mixed_cg", "lowrank_cg", "vecchia_cg"]
+)
 @pytest.mark.parametrize("intercept", BOTH, ids=["", "intercept"])
 def test_precomputed_and_callable_kernels(intercept, solver):
     (X, y), kernel = sample(10 * N, targets=2), RBF(gamma=0.7)

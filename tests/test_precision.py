@@ -63,7 +63,7 @@ def draw(seed):
         10.0 ** rng.integers(-11, 2),
         fit_intercept=rng.random() < 0.5,
         standardize=rng.random() < 0.4,
-        solver=str(rng.choice(["auto", "auto", "lu", "cholesky", "mixed_cg", "lowrank_cg"])),
+        solver=str(rng.choice(["auto", "vecchia_cg", "lu", "cholesky", "mixed_cg", "lowrank_cg"])),
         n_centers=8 if kernel.name in ("laplacian", "linear") and rng.random() < 0.4 else None,
     )
     return Case(model, X, y + 1e6 * shifted, weights, Z)

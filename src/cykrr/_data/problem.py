@@ -5,9 +5,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from cykrr._data import validation
+from cykrr._data.columns import Columns, LazyTable
+from cykrr._data.frames import Labels
 from cykrr._data.source import LocalSource, Source
 from cykrr._data.summary import Summary, stack_rows
-from cykrr._data.validation import Data, Labels, as_floats, as_table, is_dask
+from cykrr._data.validation import Data, as_floats, as_table, is_dask
 from cykrr._runtime.run import Run
 from cykrr._types import Input
 
@@ -17,11 +19,36 @@ class Layout(NamedTuple):
 
     n_features: int
     y_is_1d: bool = False
-    labels: Labels | None = None  # the columns of a data frame
+    columns: Columns | None = None  # of a data frame
 
-    def queries(self, X: Input) -> tuple[Any, bool]:
-        """A 2-D table of the fitted features, and whether X was a single 1-D row."""
-        return validation.as_queries(X, self.n_features, self.labels)
+    @property
+    def labels(self) -> Labels | None:
+        """For each feature, the column of the frame that it comes from."""
+        return tuple(each.source for each in self.columns.features) if self.columns else None
+
+    def queries(self, X: Input, *, lazy: bool = False) -> tuple[Any, bool]:
+        """A 2-D table of the fitted features, and whether X was a single 1-D row.
+
+        A `lazy` table may make its features only when its rows are sliced.
+        """
+        if self.columns is not None:
+            X = self.columns.lazy_table(X) if lazy else self.columns.table(X)
+        table: Any = X if isinstance(X, LazyTable) else as_table(X, "X")
+        single = table.ndim == 1
+        if single:
+            table = table[None]
+        if table.ndim != 2:
+            raise ValueError(f"X must be one row or a 2-D table, but has shape {table.shape}")
+        if table.shape[1] != self.n_features:
+            is_column = single and self.n_features == 1
+            hint = " A 1-D X is one row; for many, pass X.reshape(-1, 1)." if is_column else ""
+            if self.columns and self.columns.encoders:
+                hint = " An array is taken as encoded already: pass a data frame."
+            raise ValueError(
+                f"X has {table.shape[1]} features, but cykrr is expecting {self.n_features} "
+                f"features as input, as in the fit.{hint}"
+            )
+        return table, single
 
 
 class Problem(NamedTuple):
@@ -29,15 +56,24 @@ class Problem(NamedTuple):
     layout: Layout
 
 
-def read_problem(X: Input, y: Input, sample_weight: Input, *, copy: bool = True) -> Problem:
+def read_columns(X: Input, sample_weight: Input, encode: bool) -> tuple[Any, Columns | None]:
+    """The features of X, and how a frame's columns became them."""
+    columns = None if type(X) is np.ndarray else Columns.learn(X, encode, sample_weight)
+    return columns.table(X) if columns and columns.encoders else X, columns
+
+
+def read_problem(
+    X: Input, y: Input, sample_weight: Input, *, copy: bool = True, encode: bool = False
+) -> Problem:
     """Without a `copy`, X stays the caller's table, whose values are checked as it is streamed."""
+    X, columns = read_columns(X, sample_weight, encode)
     rows = as_table(X, "X")
     validation.check_matrix(rows, "X")
     if copy:
-        rows = validation.as_rows(rows, "X", copy=True)
+        rows = validation.as_rows(rows, "X", copy=not (columns and columns.encoders))
     targets = validation.as_targets(y, rows.shape[0])
     weights = validation.as_weights(sample_weight, rows.shape[0])
-    layout = Layout(rows.shape[1], targets.ndim == 1, validation.column_labels(X))
+    layout = Layout(rows.shape[1], targets.ndim == 1, columns)
     return Problem(Data(rows, validation.as_columns(targets), weights), layout)
 
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from cykrr._data.columns import Columns
 from cykrr._estimators.params import Params
 from cykrr._methods.state import State
 from cykrr._solvers import FitReport
@@ -87,12 +88,14 @@ class Attributes(Params):
     @property
     def n_features_in_(self) -> int:
         """The number of columns of the X that was fitted."""
-        return self._state.layout.n_features
+        layout = self._state.layout
+        return len(layout.columns.labels) if layout.columns else layout.n_features
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
         """The names of those columns, after a fit on a frame. Assigning None forgets them."""
-        labels = self._state.layout.labels
+        columns = self._state.layout.columns
+        labels = columns.labels if columns else None
         if labels is None or not all(isinstance(label, str) for label in labels):
             raise AttributeError("feature_names_in_ exists after a fit on named columns")
         return np.array(labels, dtype=object)
@@ -102,8 +105,16 @@ class Attributes(Params):
         layout = self._state.layout
         if names is not None and len(names) != layout.n_features:
             raise ValueError(f"there are {len(names)} names for {layout.n_features} features")
-        labels = None if names is None else tuple(map(str, names))
-        self._fitted = replace(self._state, layout=layout._replace(labels=labels))
+        columns = None if names is None else Columns(tuple(map(str, names)))
+        self._fitted = replace(self._state, layout=layout._replace(columns=columns))
+
+    @property
+    def columns_(self) -> dict[str | int, str]:
+        """What each column became, after a fit on a frame."""
+        columns = self._state.layout.columns
+        if columns is None:
+            raise AttributeError("columns_ exists after a fit on a data frame")
+        return columns.describe()
 
     @property
     def fit_report_(self) -> FitReport:

@@ -25,6 +25,7 @@ _GENERATORS = ("RandomState", "Generator")  # by name, because numpy.random is s
 class Regressor(Attributes, ABC):
     fit_intercept: Any
     standardize: Any
+    encode: bool = False
     solver: str
     n_centers: int | None
     max_memory: float | str | None
@@ -40,7 +41,9 @@ class Regressor(Attributes, ABC):
 
     def _fit(self, fit: Callable[[Settings, Run], State]) -> None:
         """Run a fit and log it. The state is replaced only if it succeeds."""
-        settings = Settings(self.fit_intercept, self.standardize, self.solver, self.n_centers)
+        settings = Settings(
+            self.fit_intercept, self.standardize, self.solver, self.n_centers, self.encode
+        )
         try:
             with self._run() as run:
                 self._fitted = state = fit(settings, run)

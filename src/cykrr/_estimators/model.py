@@ -33,7 +33,7 @@ class KRRModel(Regressor):
     encode : bool, default=False
         Whether a data frame's text, categories, dates and blanks become features.
     solver : str, default="auto"
-        "lu", "cholesky", "mixed_cg" or "lowrank_cg", in place of the fastest. All are exact.
+        Or "lu", "cholesky", "mixed_cg", "lowrank_cg" or "vecchia_cg". All are exact.
     n_centers : int, optional
         Approximate by Nyström's method, with this many centres.
     max_memory : float or str, optional
@@ -80,6 +80,7 @@ class KRRModel(Regressor):
         gamma: ArrayLike | None = None,
         fit_intercept: bool = False,
         standardize: bool = False,
+        encode: bool = False,
         solver: str = "auto",
         n_centers: int | None = None,
         max_memory: float | str | None = None,
@@ -92,6 +93,7 @@ class KRRModel(Regressor):
         self.gamma = gamma
         self.fit_intercept = fit_intercept
         self.standardize = standardize
+        self.encode = encode
         self.solver = solver
         self.n_centers = n_centers
         self.max_memory = max_memory

@@ -10,7 +10,8 @@ import dask.array as da
 import numpy as np
 
 from cykrr._data.cluster import frame_values, is_frame, measured, shared_node
-from cykrr._data.validation import column_labels, is_dask, label_positions
+from cykrr._data.frames import label_positions
+from cykrr._data.validation import column_labels, is_dask
 from cykrr._methods.state import State
 from cykrr._runtime.run import Run
 from cykrr._types import Input, Output
@@ -35,16 +36,20 @@ def _predict_chunk(
             ) from None
 
 
-def _in_fitted_order(state: State, X: Input) -> Any:
-    given = column_labels(X)
-    if state.layout.labels is None or given is None or given == state.layout.labels:
+def _features(state: State, X: Input) -> Any:
+    """A Dask frame's features, in the fitted order."""
+    columns = state.layout.columns
+    if columns is None or column_labels(X) is None:
         return X
-    return X.iloc[:, label_positions(state.layout.labels, given)]
+    if columns.encoders:
+        return X.map_partitions(columns.table, meta=np.empty((0, state.layout.n_features)))
+    given = column_labels(X)
+    return X if given == columns.labels else X.iloc[:, label_positions(columns.labels, given or ())]
 
 
 def predict_lazily(predict: Callable[..., Output], state: State, X: Input, run: Run) -> Output:
     """`predict(state, chunk, run, first_row)` for each chunk of X, as a Dask array."""
-    X = _in_fitted_order(state, X)
+    X = _features(state, X)
     if is_frame(X):
         X = X.map_partitions(frame_values, meta=np.empty((0, *X._meta.shape[1:])))
     if X.ndim != 2:
@@ -66,6 +71,6 @@ def gather_predictions(
     predict: Callable[[Input], Output], state: State, X: Input, y: Input, weights: Input
 ) -> tuple[Output, Output, Output]:
     """y, its predictions and the weights, computed together so that their rows correspond."""
-    X = _in_fitted_order(state, X) if is_dask(X) else X
+    X = _features(state, X) if is_dask(X) else X
     X, y, weights = measured(X, y, weights)
     return tuple(dask.compute(y, predict(X), weights, traverse=False))

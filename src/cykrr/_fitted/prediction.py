@@ -27,16 +27,16 @@ def for_each_batch(
 
     It returns (rows, targets, ...) values, at a cost of `flops` and `size` bytes for each row.
     """
-    table, single = state.layout.queries(X)
+    table, single = state.layout.queries(X, lazy=True)
     y_is_1d = state.layout.y_is_1d
     if not table.shape[0]:  # the compiled code needs a row, and any row gives the shape
         empty = compute(np.zeros((1, table.shape[1])))[:0]
         return empty[:, 0] if y_is_1d else empty
     if table.shape[0] == 1:  # no batches to plan
-        values = finite(compute(as_rows(table, "X", first_row=first_row)))
+        values = finite(compute(as_rows(table[:], "X", first_row=first_row)))
         return values[0 if single else slice(None), 0 if y_is_1d else slice(None)]
     copies = 1 + (table.dtype != np.float64) + (state.space.scaling is not None)
-    stays_sparse = not isinstance(table, np.ndarray) and state.takes_sparse
+    stays_sparse = hasattr(table, "nnz") and state.takes_sparse
     size += 48 * table.nnz / table.shape[0] if stays_sparse else 8 * copies * table.shape[1]
     out: Any = None
     for part in run.batches(table.shape[0], flops, size, "predicting"):

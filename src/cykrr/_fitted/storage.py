@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cykrr._data.columns import Columns
 from cykrr._data.problem import Layout
 from cykrr._data.scaling import Scaling
 from cykrr._data.validation import Data, as_floats, as_matrix, as_weights
@@ -32,6 +33,7 @@ class Saved(NamedTuple):
     state: State
     params: Json  # the arguments of the `KRRModel` that gives this fit
     attachment: Json | None = None  # the command line's description of the table
+    classes: Json | None = None  # a classifier's labels, and the calibration of their probabilities
 
 
 def _to_json(value: object) -> object:
@@ -93,11 +95,12 @@ def save(saved: Saved, path: FilePath, keep_rows: bool = False) -> None:
         "params": saved.params,
         "fit_intercept": state.fit_intercept,
         "y_is_1d": state.layout.y_is_1d,
-        "labels": state.layout.labels,
+        "columns": state.layout.columns and state.layout.columns.to_json(),
         "n_rows": state.n_rows,
         "n_features": state.layout.n_features,
         "n_centers": state.method.n_centers,
         "report": asdict(state.report),
+        "classes": saved.classes,
         "attachment": saved.attachment,
     }
     # JSON has no infinity, so it becomes the text "Infinity".
@@ -109,7 +112,10 @@ def save(saved: Saved, path: FilePath, keep_rows: bool = False) -> None:
 def _from_version_1(header: Json, arrays: Arrays) -> Json:
     n, d = (int(size) for size in (arrays["X"].shape if "X" in arrays else arrays["X.shape"]))
     active = int(np.count_nonzero(arrays["weights"])) if "weights" in arrays else n
+    columns = Columns.from_version_1(header["labels"], header["attachment"])
     return header | {
+        "columns": columns and columns.to_json(),
+        "classes": None,
         "members": [],
         "y_is_1d": header["flat"],
         "n_rows": header["training_rows"] or active,
@@ -169,11 +175,14 @@ def _read_state(header: Json, arrays: Arrays) -> State:
         for name, values in arrays.items()
         if name.startswith("calibration.")
     }
+    columns = header["columns"] and Columns.from_json(header["columns"])
+    if columns and len(columns.features) != d:
+        raise ValueError(f"its columns make {len(columns.features)} features, not {d}")
     report = FitReport(**header["report"])
     return State(
         method,
         FeatureSpace(kernel, scaling),
-        Layout(d, header["y_is_1d"], None if header["labels"] is None else tuple(header["labels"])),
+        Layout(d, header["y_is_1d"], columns),
         header["fit_intercept"],
         read.array("alphas", t),
         read.array("intercept", t),
@@ -209,7 +218,9 @@ def load(path: FilePath) -> Saved:
                 if missing := set(header["members"]) - arrays.keys():
                     raise ValueError(f"it lacks {sorted(missing)}")
                 state = _read_state(header, arrays)
-                return Saved(state, _read_params(header["params"]), header["attachment"])
+                return Saved(
+                    state, _read_params(header["params"]), header["attachment"], header["classes"]
+                )
         except MemoryError:
             raise
         except Exception as error:  # zipfile, NumPy and json raise a dozen types on wrong bytes

@@ -38,7 +38,7 @@ def definite_posterior(state: State, alpha: float, targets: Index | slice, run: 
 
 def predict_std(state: State, X: Input, noise: bool, run: Run) -> Array:
     state.space.kernel._require("predict_std")
-    table, single = state.layout.queries(X)  # refuses a wrong X before any factorising
+    table, single = state.layout.queries(X, lazy=True)  # refuses a wrong X before any factorising
     out = np.empty((table.shape[0], len(state.alphas)))
 
     def deviations(found: Posterior) -> Array:

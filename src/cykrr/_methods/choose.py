@@ -4,10 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from cykrr._data.problem import Layout, Problem, Stream, read_problem, read_source, with_more_rows
+from cykrr._data.problem import (
+    Layout,
+    Problem,
+    Stream,
+    read_columns,
+    read_problem,
+    read_source,
+    with_more_rows,
+)
 from cykrr._data.scaling import Scaling
 from cykrr._data.summary import Summary, draw_rows
-from cykrr._data.validation import Data, as_alphas, column_labels
+from cykrr._data.validation import Data, as_alphas
 from cykrr._methods.banded import Banded
 from cykrr._methods.dual import Dual
 from cykrr._methods.linear import TallLinear, WideLinear
@@ -87,19 +95,21 @@ def fit(
 ) -> State:
     settings.check()
     if settings.n_centers is None:
-        problem = read_problem(X, y, sample_weight)
+        problem = read_problem(X, y, sample_weight, encode=settings.encode)
     else:  # the rows may be too many to copy
         kernel._require("n_centers")
+        X, columns = read_columns(X, sample_weight, settings.encode)
         source = read_source(X, y, sample_weight)
-        layout = Layout(source.n_features, source.y_is_1d, column_labels(X))
+        layout = Layout(source.n_features, source.y_is_1d, columns)
         alphas = as_alphas(alpha, source.n_targets)
         summary = Summary.of(source, settings.standardize, run)
         method = choose_method(kernel, summary.size, source.n_features, settings.n_centers)
         if isinstance(method, Nystrom):
             stream = Stream(source, summary)
-            space = streamed_space(kernel, stream, settings.standardize)
+            space = streamed_space(kernel._by_name(layout.labels), stream, settings.standardize)
             return method.fit_stream(space, stream, layout, alphas, settings, run)
         data = source.copy(np.inf) or draw_rows(source, summary, summary.size, run.rng(), run)
         problem = Problem(data, layout)
+    kernel = kernel._by_name(problem.layout.labels)
     space = make_space(kernel, problem.data, settings.standardize, run)
     return fit_problem(space, problem, alpha, settings, run)

@@ -31,11 +31,12 @@ class Settings(NamedTuple):
     standardize: bool
     solver: str
     n_centers: int | None
+    encode: bool = False
 
     def check(self) -> None:
         if self.solver not in SOLVERS:
             raise ValueError(f"solver must be one of {SOLVERS}, not {self.solver!r}")
-        for name in ("fit_intercept", "standardize"):
+        for name in ("fit_intercept", "standardize", "encode"):
             if getattr(self, name) not in (True, False):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
         count = self.n_centers
@@ -62,7 +63,8 @@ class FeatureSpace:
 
     def holding(self, X: Rows, weights: Array | None, run: Run) -> AbstractContextManager[object]:
         """Counts against the budget the scaled, selected and packed copies of these rows."""
-        copies = (self.scaling is not None) + (weights is not None and not weights.all())
+        selects = self.kernel._copies_active_rows and weights is not None and not weights.all()
+        copies = (self.scaling is not None) + selects
         size = copies * stored_bytes(X) + self.kernel._basis_bytes(X)
         job = f"Preparing {X.shape[0]:,} rows of {X.shape[1]:,} features"
         return run.holding(size, job, "use fewer features")

@@ -26,6 +26,7 @@ class Precomputed(Kernel):
     name = "precomputed"
     positions: list[int] | None = None
 
+    _copies_active_rows = False
     _refusals = (
         Kernel._refusals
         | dict.fromkeys(["standardize", "predict_gradient", "effects", "partial_fit"], _NO_FEATURES)
