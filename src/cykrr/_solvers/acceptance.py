@@ -20,7 +20,7 @@ HARMLESS = 1e-5
 HOPELESS = 1e-2
 # Root mean square, relative to the standard deviation of y. The estimate is itself rounding noise,
 # so LU is allowed more, and accepts what Cholesky does.
-MAX_PREDICTION_ERROR = {"cholesky": 5e-3, "lu": 1.5e-2}
+MAX_PREDICTION_ERROR = {"cholesky": 5e-4, "lu": 1.5e-3}
 MAX_COEFFICIENT_ERROR = 1 / 16  # a step this large beside c means that A is singular in float64
 PROBE_ROWS = 128
 LEAST_DEVIATION = 0.1  # of the spread of y: a lone spike in y has next to no standard deviation
@@ -69,7 +69,7 @@ def _check_refinement(
     error = np.max(np.sqrt(np.mean(moves**2, axis=0)) / deviation)
     if not error <= MAX_PREDICTION_ERROR[factor.name]:
         raise Singular(
-            f"the system is so near singular that rounding moves predictions by {error:.1%} of "
+            f"the system is so near singular that rounding moves predictions by {error:.2%} of "
             "the spread of y"
         )
 

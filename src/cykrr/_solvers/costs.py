@@ -29,13 +29,13 @@ class Prices(NamedTuple):
     factor_entry: float  # an entry of a low-rank factor, beyond its share of GEMM
     pivot: float  # choosing one row of a low-rank factor
     block: float  # the Python around one neighbourhood
-    block_flop: float  # a flop of a neighbourhood's factorisation
+    block_entry: float  # an entry of a neighbourhood's matrix, beyond its share of GEMM
 
 
 # Fitted on two Emerald Rapids cores. Where GEMM is slower, all else is cheaper beside it.
 PRICES = {
-    "avx512": Prices(1.18, 1.5, 5, 18, 60, 0.5, 5, 2.5e3, 1.2e7, 400, 1.6e6, 3e7, 1.5),
-    "avx2": Prices(1.2, 1.2, 3, 6, 60, 5, 2.4, 700, 2e7, 150, 1.5e6, 4e7, 1.3),
+    "avx512": Prices(1.39, 2.23, 4.51, 22.6, 78.5, 0.48, 4.1, 1870, 8.9e6, 217, 1.8e6, 1.4e7, 533),
+    "avx2": Prices(2.38, 1.87, 1.56, 14.3, 77.3, 0.48, 3.8, 4600, 2.5e7, 146, 7.4e5, 1e7, 164),
 }
 PRICES["baseline"] = PRICES["avx2"]
 
@@ -185,8 +185,8 @@ class Costs:
     def vecchia_cg(self, size: int, itemsize: int, iterations: float) -> float:
         """With neighbourhoods of `size` rows."""
         prices, value = self._prices, self.gram.basis.flops * self._prices.value
-        flops = size**3 * (1 / 3 + 1 / BLOCK_SHARE) + prices.panel_entry * size**2
-        block = prices.block_flop * flops * itemsize / 8 + (size**2 / 2 + self.n) * value
+        flops = size**3 * (1 / 3 + 1 / BLOCK_SHARE) + prices.block_entry * size**2
+        block = flops * itemsize / 8 + (size**2 / 2 + self.n) * value
         entries = ORDERINGS * self.n * size
         making = block_count(self.n, size) * (block + prices.block)
         passes = self.cg_passes(iterations, self.vecchia_bytes(size, itemsize), itemsize == 4)

@@ -26,7 +26,7 @@ NEGLIGIBLE_COUPLING = 0.01
 
 # Of `Forecast.terms`, for the logarithm of the iterations. `python -m benchmarks.fit_planner`
 # fits them.
-WEIGHTS = (3.08, 0.252, 0.256, 0.89, -0.713)
+WEIGHTS = (2.97, 0.238, 0.295, 0.926, -0.666)
 
 
 class Forecast:
