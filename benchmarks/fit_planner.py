@@ -29,6 +29,7 @@ from cykrr._solvers.base import Targets, Unsolved
 from cykrr._solvers.costs import PRICES, Costs, Prices
 from cykrr._solvers.spectrum import Spectrum
 
+NAMED = [(solver, 1) for solver in ("cholesky", "mixed_cg", "lowrank_cg", "vecchia_cg")]
 FIRST_CHECK_SEED = 1_000_000
 TOLERANCE = 1.2  # "auto" counts as right within this ratio to the best named solver
 SHORT_SECONDS = 0.1  # a faster solve is timed twice
@@ -104,8 +105,11 @@ def seconds(job: Callable[[], Any]) -> tuple[float, Any]:
     return math.inf, None
 
 
-def run_solver(problem: Problem, solver: str) -> tuple[Solution, int, int]:
-    """The solution, with the size and item size of its preconditioner."""
+def run_solver(problem: Problem, solver: str, stretch: int = 1) -> tuple[Solution, int, int]:
+    """The solution, with the size and item size of its preconditioner.
+
+    `stretch` multiplies the size of the neighbourhoods, to show the fit what that does.
+    """
     system, targets = problem.system(), problem.targets()
     with Run() as run:
         if solver not in ("lowrank_cg", "vecchia_cg"):
@@ -114,6 +118,7 @@ def run_solver(problem: Problem, solver: str) -> tuple[Solution, int, int]:
         budget = GIVE_UP * costs.cholesky()
         if solver == "vecchia_cg":
             forecast = vecchia_cg.Forecast(system, spectrum, costs, run)
+            forecast.size *= stretch
             return forecast.solve(targets, budget), forecast.size, forecast.itemsize
         factor = lowrank_cg.GrowingFactor(system, spectrum, costs, run)
         if factor.explore(budget) > budget:
@@ -122,9 +127,9 @@ def run_solver(problem: Problem, solver: str) -> tuple[Solution, int, int]:
         return solution, solution.report.rank or 0, factor.itemsize
 
 
-def measure(seed: int, problem: Problem) -> Iterator[Timing]:
-    for solver in ("cholesky", "mixed_cg", "lowrank_cg", "vecchia_cg"):
-        taken, result = seconds(partial(run_solver, problem, solver))
+def measure(seed: int, problem: Problem, runs: list[tuple[str, int]]) -> Iterator[Timing]:
+    for solver, stretch in runs:
+        taken, result = seconds(partial(run_solver, problem, solver, stretch))
         if result:
             yield Timing(seed, solver, taken, result[0].report.iterations, *result[1:])
 
@@ -189,7 +194,7 @@ def fit(seeds: range, most_rows: int, cache: Path | None) -> None:
     if cache and cache.exists():
         timings = [Timing(*row) for row in json.loads(cache.read_text()) if row[0] in seeds]
     for seed in sorted(problems.keys() - {timing.seed for timing in timings}):
-        timings += measure(seed, problems[seed])
+        timings += measure(seed, problems[seed], [*NAMED, ("vecchia_cg", 2)])
         if cache:
             cache.write_text(json.dumps(timings))
     with Run() as run:
@@ -201,7 +206,7 @@ def check(seeds: range, most_rows: int) -> None:
     right = 0
     for seed in seeds:
         problem = draw(seed, most_rows)
-        best = min(measure(seed, problem), key=lambda timing: timing.seconds)
+        best = min(measure(seed, problem, NAMED), key=lambda timing: timing.seconds)
         taken, (solution, *_) = seconds(partial(run_solver, problem, "auto"))
         right += taken <= TOLERANCE * best.seconds
         print(

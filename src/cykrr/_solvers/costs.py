@@ -34,7 +34,7 @@ class Prices(NamedTuple):
 
 # Fitted on two Emerald Rapids cores. Where GEMM is slower, all else is cheaper beside it.
 PRICES = {
-    "avx512": Prices(1.39, 2.23, 4.51, 22.6, 78.5, 0.48, 4.1, 1870, 8.9e6, 217, 1.8e6, 1.4e7, 533),
+    "avx512": Prices(1.4, 2.4, 4.25, 24.6, 80.5, 0.45, 4.6, 1660, 9.1e6, 179, 1.9e6, 1.7e7, 392),
     "avx2": Prices(2.38, 1.87, 1.56, 14.3, 77.3, 0.48, 3.8, 4600, 2.5e7, 146, 7.4e5, 1e7, 164),
 }
 PRICES["baseline"] = PRICES["avx2"]

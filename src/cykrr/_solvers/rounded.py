@@ -11,7 +11,7 @@ from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows
 
 FIRST_DRIFT = 1e-6  # for each unit moved, until a correction has measured it; 1e-7 to 1e-5 is usual
-MARGIN = 10  # the residual over its drift, at a correction; 10% more iterations than in float64
+MARGIN = 30  # the residual over its drift, at a correction; it costs about 5% more iterations
 HARMLESS_DRIFT = 3  # times the residual at which the iterations stop: float64's own rounding
 LEAST_GAIN = 10  # from one correction to the next, or float32 is not worth its corrections
 

@@ -82,7 +82,7 @@ class Spectrum:
         return float(self.largest / (self._ridge.min() + smallest / 4))
 
     def _screen(self, nearness: Array, size: int) -> tuple[float, float, float]:
-        """The logarithms of `Screening`'s variance and coupling, and its gain, around one row."""
+        """Around one row: the logarithm of the variance, the gain, and the root of the coupling."""
         system, rng = self._system, self._run.rng()
         near = largest(nearness, size + PROBED_ROWS)
         probed = np.unique(np.linspace(0, len(near) // 4, PROBED_ROWS).astype(np.intp))
@@ -94,16 +94,16 @@ class Spectrum:
         A[np.diag_indices_from(A)] += self._ridge[index] + PATCH_TOLERANCE
         L, failed = lapack.dpotrf(A.T, lower=True, overwrite_a=True)
         if failed:
-            return math.log(PATCH_TOLERANCE), math.log(system.size), 0
+            return math.log(PATCH_TOLERANCE), 0, math.sqrt(system.size)
         own, others = L[size : len(near)], L[len(near) :, size:]
         variance = np.square(own[:, size:]).sum(axis=1)
         gain = np.log(np.square(own[:, size // 4 :]).sum(axis=1) / variance).mean()
         covariance = own[:, size:] @ others.T
         squares = covariance**2 / variance[:, None] / np.square(others).sum(axis=1)
         coupling = system.size * squares.sum() / max(squares.size, 1)
-        return np.log(variance).mean(), math.log(coupling + PATCH_TOLERANCE), gain
+        return np.log(variance).mean(), gain, math.sqrt(coupling)
 
     def screening(self, size: int) -> Screening:
         """Averaged over a few neighbourhoods of `size` rows."""
-        variance, coupling, gain = np.mean([self._screen(row, size) for row in self._rows[::2]], 0)
-        return Screening(size, math.exp(variance), float(gain), math.exp(coupling))
+        variance, gain, coupling = np.mean([self._screen(row, size) for row in self._rows[::2]], 0)
+        return Screening(size, math.exp(variance), float(gain), float(coupling) ** 2)

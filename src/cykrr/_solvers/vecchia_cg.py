@@ -26,7 +26,7 @@ NEGLIGIBLE_COUPLING = 0.01
 
 # Of `Forecast.terms`, for the logarithm of the iterations. `python -m benchmarks.fit_planner`
 # fits them.
-WEIGHTS = (2.97, 0.238, 0.295, 0.926, -0.666)
+WEIGHTS = (3.03, 0.247, 0.241, 0.897, -0.609)
 
 
 class Forecast:
