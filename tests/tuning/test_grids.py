@@ -134,6 +134,16 @@ def test_validation_rows_are_scored_and_never_trained_on(kernel, features):
     np.testing.assert_allclose(model.cv_predictions_, model.predict(X[50:]), rtol=1e-8)
 
 
+def test_rows_of_no_weight_are_predicted_by_their_own_folds():
+    X, y, w = make_data(90, targets=1)
+    w[np.random.default_rng(0).random(90) < 0.5], groups = 0, np.arange(90) // 3
+    model = KRRModelCV(RBF(gamma=0.3), alphas=[0.1], fit_intercept=True)
+    model.fit(X, y[:, 0], w, groups=groups)
+    splits = ms.LeaveOneGroupOut().split(X, y, groups)
+    held = [refit(model.kernel_(X), y, w, 0.1, True, *split) for split in splits]
+    np.testing.assert_allclose(model.cv_predictions_, np.vstack(held)[:, 0], rtol=1e-8)
+
+
 def test_the_demo_grid():
     X, y, X_test, y_test = datasets.load_demo()
     gammas, alphas = [0.1, 0.2, 0.3, 0.5, 1, 1.5, 2], [0, 1e-4, 1e-3, 0.01, 0.05, 0.1, 0.5]

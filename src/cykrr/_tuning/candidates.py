@@ -102,7 +102,7 @@ def read_candidates(options: SearchOptions, problem: Problem, run: Run) -> list[
     kernels = [as_kernel(given)._by_name(problem.layout.labels) for given in options.kernels]
     _check(kernels, options)
     pairs, entries = [], []
-    for given, kernel in zip(options.kernels, kernels, strict=True):
+    for given, kernel, own in zip(options.kernels, kernels, options.handicaps, strict=True):
         is_open = _is_open(given, kernel, options)
         per_feature = options.per_feature
         if per_feature is None:
@@ -110,7 +110,7 @@ def read_candidates(options: SearchOptions, problem: Problem, run: Run) -> list[
         per_feature = per_feature and not kernel._refusal("per_feature")
         for place, scaled in enumerate(_scalings(kernel, is_open, options, X)):
             pairs.append((kernel, scaled))
-            handicap = UNSCALED_HANDICAP**place
+            handicap = own * UNSCALED_HANDICAP**place
             entries.append(
                 partial(
                     Candidate, given, is_open=is_open, per_feature=per_feature, handicap=handicap

@@ -32,6 +32,7 @@ LONGEST_STEP = 3.0  # in any logarithm
 FIRST_DAMPING = 0.1
 LEAST_GAIN = 0.3  # in log-likelihood: a step that promises less is not taken
 LARGE_RESIDUAL = 1.5  # of the usual: the Jacobian of a larger one is mostly error
+LEAST_SHARE = 5e-4  # nor is one that promises a smaller share of the error
 INFLUENCE = 2  # a row moves the scales through its own residual, and as much through others'
 
 
@@ -127,7 +128,7 @@ class Descent:
             del current  # to free its matrices
             scales = _with_likely_width(scales, quadratic)
             step, promised, damping = _damped_step(scales, quadratic, damping)
-            if not promised > LEAST_GAIN:
+            if not promised > max(LEAST_GAIN, LEAST_SHARE * self.n_rows):
                 break
             moved = scales.moved(step)
             current = self.objective(moved)

@@ -10,7 +10,9 @@ from cykrr._methods.state import Settings
 from cykrr._types import Array, Input
 from cykrr.kernels import Matern
 
-KERNELS = ("laplacian", Matern(0.5), Matern(1.5), "rbf")  # from rough to smooth
+# What "auto" tries, each with a factor on its error when it is ranked. At equal held-out error, the
+# smooth kernels were this much worse on new rows of real tables.
+KERNELS = {"laplacian": 1, Matern(0.5): 1, Matern(1.5): 1.02, "rbf": 1.04, "linear": 1}
 SCORINGS = ("rmse", "mae", "r2")
 
 
@@ -42,6 +44,7 @@ class SearchOptions(NamedTuple):
     """None stands for a choice that is left to the search."""
 
     kernels: list[Any]
+    handicaps: list[float]  # one for each kernel
     gammas: Array | None
     alphas: Array | None
     cv: Any
@@ -69,10 +72,13 @@ class SearchOptions(NamedTuple):
         settings.check()
 
         kernel = params["kernel"]
-        if _is_auto(kernel):
-            linear = ["linear"] if settings.n_centers is None else []
-            kernel = "rbf" if has_grid else [*KERNELS, *linear]
         kernels = list(kernel) if isinstance(kernel, list | tuple) else [kernel]
+        handicaps = [1.0] * len(kernels)
+        if _is_auto(kernel):
+            kernels = ["rbf"] if has_grid else list(KERNELS)
+            if settings.n_centers is not None and not has_grid:
+                kernels.remove("linear")
+            handicaps = [KERNELS[each] for each in kernels]
         if not kernels:
             raise ValueError("kernel is an empty list. Name at least one, such as 'rbf'.")
 
@@ -88,6 +94,7 @@ class SearchOptions(NamedTuple):
             raise TypeError(f"alpha_per_target must be True or False, not {per_target!r}")
         return cls(
             kernels,
+            handicaps,
             gammas,
             alphas,
             params["cv"],

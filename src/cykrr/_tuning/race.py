@@ -24,12 +24,14 @@ class Round(NamedTuple):
     block_rows: int
     blocks: int
     steps: int  # at most
-    entrants: int  # at most
+    survivors: int  # at most
+    chance: float  # see `leaders`
 
 
-FIRST_ROUND = Round(256, 2, 12, 0)
-SMALL_ROUND = Round(320, 1, 20, 0)  # takes the first's place if it holds all the rows
-LATER_ROUNDS = (Round(600, 2, 3, 3), Round(1400, 6, 3, 2))
+FIRST_ROUND = Round(256, 2, 12, 3, 4)
+SMALL_ROUND = Round(320, 1, 20, 3, 1.5)  # takes the first's place if it holds all the rows
+LATER_ROUNDS = (Round(600, 2, 3, 2, 0.7), Round(1400, 6, 3, 2, 1.5))
+LAST_STEPS = 3e9  # over the cube of the rows: the steps of a last round that is cheap
 TIED_KERNELS = 2  # the best, which are tried with one scale too
 NESTED_PARTS = 5
 SLIGHT_OPTIMISM = 1.03  # below it, one Newton step for each fold is as good as nesting
@@ -138,19 +140,24 @@ def race(candidates: list[Candidate], cv: CrossValidation, tied_too: bool) -> li
     first = SMALL_ROUND if len(pool) <= SMALL_ROUND.block_rows else FIRST_ROUND
     field: list[Scales] = []
     for round_ in run.track([first, *LATER_ROUNDS], "scales", ends_early=True):
-        size, count, steps, entrants = _within_memory(round_, run)
+        size, count, steps, survivors, chance = _within_memory(round_, run)
+        steps = max(steps, min(int(LAST_STEPS / len(pool) ** 3), 12) * (size >= len(pool)))
         blocks = pool.blocks(size, count, field[0].relevance if field else np.ones(pool.X.shape[1]))
         if not blocks:
             break
         descent = Descent(blocks, cv.settings.fit_intercept, run)
         with np.errstate(all="ignore"):  # a step too far has no finite loss, and is not taken
             if field:
-                found = [descent.improve(scales, steps) for scales in field[:entrants]]
+                found = [descent.improve(scales, steps) for scales in field]
+                best = min(found, key=lambda each: each.risk)
+                if best.tied and len(pool.features) > 1:
+                    found.append(descent.improve(replace(best, tied=False), steps))
             else:
                 found = _first_round(candidates, pool, descent, steps, tied_too)
                 if size >= len(pool):
                     found = _nested(found, blocks[0], cv.settings.fit_intercept, steps, run)
-        field = [found[i] for i in leaders([each.risk for each in found], descent.n_rows)] or field
+        ranks = leaders([each.risk for each in found], descent.n_rows, chance)
+        field = [found[rank] for rank in ranks[:survivors]] or field
         if size >= len(pool) or not field:
             break
     return [_as_candidate(scales, pool, cv) for scales in field]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cykrr._data.problem import Problem
 from cykrr._data.validation import Data
 from cykrr._fitted.holdout import Holdout, predictions
 from cykrr._methods.state import State
@@ -186,7 +187,7 @@ def _pulls(
             scored
         ]
         data = replace(cv.data, y=np.asfortranarray(y.reshape(n, -1)))
-        problem = cv.problem._replace(data=data)
+        problem = Problem(data, cv.problem.layout._replace(y_is_1d=False))
         fit = replace(cv, problem=problem).fit(state.space, np.tile(state.alphas, len(some)))
         values = predictions(fit, data.X[rows[asked]], cv.run).reshape(len(asked), -1, targets)
         pulls[asked] = values[np.arange(len(asked)), some.searchsorted(fold_of[asked])]

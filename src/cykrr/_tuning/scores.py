@@ -25,11 +25,12 @@ SMALL_ALPHA_COST = 0.3
 
 # Over the root of the rows: how far the logarithm of an error may trail, and yet win on more rows.
 CHANCE = 1.5
+MOST_NOISE = 0.8  # likewise, for a linear kernel that ties: a few outliers must not make a tie
 
 
-def leaders(risks: list[float], n_rows: int) -> list[int]:
+def leaders(risks: list[float], n_rows: int, chance: float = CHANCE) -> list[int]:
     """The positions of the risks that are near the least, least first."""
-    most = min(risks) * math.exp(CHANCE / math.sqrt(n_rows))
+    most = min(risks) * math.exp(chance / math.sqrt(n_rows))
     order = sorted(range(len(risks)), key=risks.__getitem__)
     return [index for index in order if risks[index] <= most < math.inf]
 
@@ -143,7 +144,7 @@ class Scoreboard:
         latest, best = (weights * ((each / spreads) ** 2).sum(axis=0) for each in both)
         total = (latest + best).mean()
         deviation = np.std(latest - best) / total if 0 < total < np.inf else 0
-        return min(float(deviation), CHANCE) / math.sqrt(len(weights))
+        return min(float(deviation), MOST_NOISE) / math.sqrt(len(weights))
 
     def _measure(self, residuals: Array, y: Array, weights: Array) -> Array:
         """(3, alphas, targets): the weighted RMSE, MAE and accuracy."""
