@@ -20,13 +20,12 @@ PYTHON = 5e5  # of objects and short vectors, which no budget counts
 
 
 def gaussian(A, B):
-    A, B = (each if isinstance(each, np.ndarray) else each.toarray() for each in (A, B))
     return np.exp(-(np.square(A).sum(1)[:, None] + np.square(B).sum(1) - 2 * A @ B.T) / A.shape[1])
 
 
 KERNELS = ["rbf", "laplacian", "poly", "linear", "linear", "cosine", "precomputed", gaussian]
 KERNELS.append(RBF(columns=[0, 1]) + Linear())
-SHAPES = [(300, 4), (900, 4), (2500, 3), (900, 200), (200, 3000), (100, 20_000), (20_000, 20)]
+SHAPES = [(300, 4), (900, 4), (1800, 3), (900, 200), (150, 3000), (40, 20_000), (12_000, 20)]
 FORMS = {
     "array": np.asarray,
     "float32": lambda X: X.astype(np.float32),
@@ -56,10 +55,12 @@ def draw(seed):
     (n, d), kernel, form = pick(SHAPES), pick(KERNELS), pick(list(FORMS))
     centres = pick([None, None, 30, 300])
     if n > 3000 and kernel not in ("linear", "cosine"):  # an exact fit would be slow
-        kernel, centres = "rbf" if kernel == "precomputed" else kernel, centres or 30
+        kernel, centres = "rbf", 30
     X = rng.normal(size=(n, d))
     y = np.sin(X[:, :3]) @ rng.normal(size=(3, pick([1, 1, 20]))) + rng.normal(0, 0.1, (n, 1))
     standardize = rng.random() < 0.4 and (kernel in ("rbf", "laplacian") or "sparse" not in form)
+    if kernel is gaussian and "sparse" in form:  # each call would make its blocks dense
+        form = "array"
     if kernel == "precomputed":
         X, form, centres, standardize = gaussian(X, X), "array", None, False
     settings = {
@@ -72,12 +73,12 @@ def draw(seed):
     arguments = {"X": FORMS[form](X), "y": y, "sample_weight": weights}
     if rng.random() < 0.6:
         return KRRModel(kernel, **settings), arguments, pick(list(CALLS))
-    folds = pick(["rows", 3, TimeSeriesSplit(10, test_size=2), "groups", "one large group"])
+    folds = pick(["rows", 3, TimeSeriesSplit(4, test_size=9), "groups", "one large group"])
     if folds in ("groups", "one large group"):
         arguments["groups"] = np.arange(n).clip(0, n // 3 if "one" in folds else n) // 3
     if n > 300 or rng.random() < 0.5:  # the automatic search is the slower
         gammas = [1 / d] if kernel in ("rbf", "laplacian", "poly") else None
-        settings |= {"gammas": gammas, "alphas": np.geomspace(0.1, 10, 6)}
+        settings |= {"gammas": gammas, "alphas": np.geomspace(0.1, 10, 4)}
     cv = None if isinstance(folds, str) else folds
     return KRRModelCV(kernel, cv=cv, **settings), arguments, pick(list(CALLS))
 

@@ -24,7 +24,9 @@ class Layout(NamedTuple):
     @property
     def labels(self) -> Labels | None:
         """For each feature, the column of the frame that it comes from."""
-        return tuple(each.source for each in self.columns.features) if self.columns else None
+        if self.columns is None or self.columns.encoders is None:
+            return self.columns.labels if self.columns else None
+        return tuple(each.source for each in self.columns.features)
 
     def queries(self, X: Input, *, lazy: bool = False) -> tuple[Any, bool]:
         """A 2-D table of the fitted features, and whether X was a single 1-D row.

@@ -5,6 +5,7 @@ is the lazy greedy method of Minoux, "Accelerated greedy algorithms for maximizi
 functions" (1978). The bounds outlive `partial_fit`, so each round of active learning costs little.
 """
 
+from collections.abc import Callable
 from numbers import Integral
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Input, Rows
 
 FIRST_CANDIDATES = 16
+ROW_COPIES = 4  # selected, converted, scaled and packed
 COLUMNS = 16  # of the covariance at a time: a solve for so few is bound by memory
 
 
@@ -43,18 +45,27 @@ def _keys(X: Rows) -> Array:
 
 
 class Pool:
-    """Encoded rows, and a bound on the variance of each, which is exact once it is `fresh`."""
+    """Rows, and a bound on the variance of each, which is exact once it is `fresh`."""
 
-    def __init__(self, X: Rows, bounds: Array, posterior: Posterior, run: Run) -> None:
+    def __init__(
+        self,
+        rows: Callable[[Index], Rows],
+        bounds: Array,
+        posterior: Posterior,
+        row_bytes: float,
+        run: Run,
+    ) -> None:
         self.bounds = bounds
-        self._X = X
+        self._encoded = rows
         self._fresh = np.zeros(len(bounds), bool)
         self._posterior = posterior
+        self._row_bytes = row_bytes
         self._run = run
 
     def _batches(self, rows: Index) -> list[Index]:
         size = self._posterior.factor.size
-        return [rows[part] for part in self._run.batches(len(rows), size**2, 16 * size, "variance")]
+        parts = self._run.batches(len(rows), size**2, 24 * size + self._row_bytes, "variance")
+        return [rows[part] for part in parts]
 
     def leaders(self, count: int) -> tuple[Index, float]:
         """The rows of largest variance, and a bound on that of all the others."""
@@ -64,7 +75,7 @@ class Pool:
                 return order[:count], self.bounds[order[count:]].max(initial=-np.inf)
             due = order[: max(2 * count, np.count_nonzero(np.isinf(self.bounds)))]
             for rows in self._batches(due[~self._fresh[due]]):
-                self.bounds[rows] = self._posterior.variance(self._X[rows], self._run)
+                self.bounds[rows] = self._posterior.variance(self._encoded(rows), self._run)
                 self._fresh[rows] = True
 
     def pick(self, count: int, candidates: int) -> Index | None:
@@ -95,8 +106,8 @@ class Pool:
         return picked
 
     def _covariance(self, rows: Index, some: Index) -> Array:
-        covariance = self._posterior.covariance_with(self._X[some], self._run)
-        return np.concatenate([covariance(self._X[part]) for part in self._batches(rows)])
+        covariance = self._posterior.covariance_with(self._encoded(some), self._run)
+        return np.concatenate([covariance(self._encoded(part)) for part in self._batches(rows)])
 
 
 def most_uncertain(state: State, X: Input, count: int, run: Run) -> Index:
@@ -106,10 +117,18 @@ def most_uncertain(state: State, X: Input, count: int, run: Run) -> Index:
         raise ValueError(f"count must be from 0 to the {table.shape[0]:,} rows of X, not {count!r}")
     if not count:
         return np.empty(0, np.intp)
-    rows = state.space.encode(as_rows(table, "X"))
-    keys = _keys(rows)
+    row_bytes = ROW_COPIES * 8 * table.shape[1]
+
+    def encoded(rows: Index | slice) -> Rows:
+        first_row = rows.start if isinstance(rows, slice) else 0
+        return state.space.encode(as_rows(table[rows], "X", first_row=first_row))
+
+    parts = run.batches(table.shape[0], 0, row_bytes, "checking")
+    keys = np.concatenate([_keys(encoded(part)) for part in parts])
     posterior = definite_posterior(state, *next(state.groups()), run)
-    pool = Pool(rows, state.lasting.get("variances", UNKNOWN).of(keys), posterior, run)
+    pool = Pool(
+        encoded, state.lasting.get("variances", UNKNOWN).of(keys), posterior, row_bytes, run
+    )
     candidates = max(FIRST_CANDIDATES, 3 * count)
     while (picked := pool.pick(count, candidates)) is None:
         candidates *= 3

@@ -60,7 +60,11 @@ def predict_covariance(state: State, X: Input, run: Run) -> Array:
     state.space.kernel._require("predict_std")
     table, _ = state.layout.queries(X)
     count, n_targets = table.shape[0], len(state.alphas)
-    size = 8 * count * (4 * count + 2 * state.method.rank(state.require_training()))
+    size = (
+        8
+        * count
+        * (4 * count + 3 * state.method.rank(state.require_training()) + 4 * table.shape[1])
+    )
     run.require(size, f"The covariance of {count:,} rows", "pass fewer rows")
     out = np.empty((count, count, n_targets))
     rows = state.space.encode(as_matrix(table, "X"))
@@ -69,5 +73,6 @@ def predict_covariance(state: State, X: Input, run: Run) -> Array:
         covariance = finite(found.covariance_with(rows, run)(rows))
         covariance = (covariance + covariance.T) / 2
         np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
-        out[:, :, targets] = covariance[:, :, None] * found.amplitude**2
+        for target, amplitude in zip(np.arange(n_targets)[targets], found.amplitude, strict=True):
+            np.multiply(covariance, amplitude**2, out=out[:, :, target])
     return out[:, :, 0] if state.layout.y_is_1d else out

@@ -65,7 +65,9 @@ def fit_problem(
 ) -> State:
     data = problem.data
     method = choose_method(space.kernel, data.n_active, data.X.shape[1], settings.n_centers)
-    return method.fit(space, problem, as_alphas(alpha, data.y.shape[1]), settings, run)
+    alphas = as_alphas(alpha, data.y.shape[1])
+    with method.holding(space, data, run):
+        return method.fit(space, problem, alphas, settings, run)
 
 
 def extend(
@@ -78,7 +80,8 @@ def extend(
     settings.check()
     data = with_more_rows(state.require_training(), state.layout, X, y, sample_weight)
     method = choose_method(kernel, data.n_active, state.layout.n_features, settings.n_centers)
-    larger = method.extend(state, Problem(data, state.layout), settings, run)
+    with method.holding(state.space, data, run):
+        larger = method.extend(state, Problem(data, state.layout), settings, run)
     calibrated = replace(larger, calibration=state.calibration)
     calibrated.lasting.update(larger.lasting)
     return calibrated

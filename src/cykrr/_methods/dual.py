@@ -133,10 +133,9 @@ class Dual(Method):
         self, space: FeatureSpace, problem: Problem, alphas: Array, settings: Settings, run: Run
     ) -> State:
         solvers.check_size(problem.data.n_active, settings.solver, run)
-        with space.holding(problem.data.X, problem.data.weights, run):
-            basis = space.basis(problem.data.X, problem.data.active)
-            solve = by_solver(settings.solver, run)
-            return self._fit(basis, space, problem, alphas, settings, solve, run)
+        basis = space.basis(problem.data.X, problem.data.active)
+        solve = by_solver(settings.solver, run)
+        return self._fit(basis, space, problem, alphas, settings, solve, run)
 
     def _fit(
         self,

@@ -1,5 +1,6 @@
 """The linear kernel: ridge regression, solved among features or rows, whichever are fewer."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
@@ -27,6 +28,11 @@ class WideLinear(Dual):
     """The dual fit, for at least as many features as rows."""
 
     extend = Method.extend  # more rows move the means, and with them the whole matrix
+
+    def holding(self, space: FeatureSpace, data: Data, run: Run) -> AbstractContextManager[object]:
+        return space.holding(
+            data.X, data.weights, run, copies=2 + space.kernel._encoding_copies
+        )  # centred, and lifted
 
     def basis(self, space: FeatureSpace, data: Data, fit_intercept: bool) -> tuple[Basis, Lift]:
         design = Design(space, data, fit_intercept)
@@ -84,6 +90,10 @@ class TallLinear(Primal):
 
     def rank(self, data: Data) -> int:
         return int(data.X.shape[1])
+
+    def holding(self, space: FeatureSpace, data: Data, run: Run) -> AbstractContextManager[object]:
+        copies = space.kernel._encoding_copies + 2 * (not isinstance(data.X, np.ndarray))
+        return space.holding(data.X, data.weights, run, copies=copies, packed=False)
 
     def feature_map(
         self, space: FeatureSpace, data: Data, fit_intercept: bool, centres: "Rows | None", run: Run

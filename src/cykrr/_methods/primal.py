@@ -120,6 +120,7 @@ class PrimalPosterior(Posterior):
         self, method: Primal, state: State, alpha: float, targets: Index | slice, run: Run
     ) -> None:
         data = state.require_training()
+        run.require(8 * len(data.y) * (6 * data.y.shape[1] + 8), "Leave-one-out", "fit fewer rows")
         self._data = data = replace(data, y=np.asfortranarray(data.y[:, targets]))
         self._method = method
         self._space = state.space

@@ -61,11 +61,13 @@ class FeatureSpace:
         """Rows in the caller's units, as the kernel's formula takes them."""
         return self.kernel._encoded(self.scaled(X))
 
-    def holding(self, X: Rows, weights: Array | None, run: Run) -> AbstractContextManager[object]:
-        """Counts against the budget the scaled, selected and packed copies of these rows."""
-        selects = self.kernel._copies_active_rows and weights is not None and not weights.all()
-        copies = (self.scaling is not None) + selects
-        size = copies * stored_bytes(X) + self.kernel._basis_bytes(X)
+    def holding(
+        self, X: Rows, weights: Array | None, run: Run, *, copies: int = 0, packed: bool = True
+    ) -> AbstractContextManager[object]:
+        """Counts against the budget the scaled, selected, `packed` and other `copies` of X."""
+        copies += self.scaling is not None
+        copies += self.kernel._copies_active_rows and weights is not None and not weights.all()
+        size = copies * stored_bytes(X) + (self.kernel._basis_bytes(X) if packed else 0)
         job = f"Preparing {X.shape[0]:,} rows of {X.shape[1]:,} features"
         return run.holding(size, job, "use fewer features")
 
@@ -107,6 +109,10 @@ class Method(ABC):
     def posterior(
         self, state: "State", alpha: float, targets: Index | slice, run: Run
     ) -> Posterior: ...
+
+    def holding(self, space: FeatureSpace, data: Data, run: Run) -> AbstractContextManager[object]:
+        """Counts against the budget what a fit or a posterior makes of the rows themselves."""
+        return space.holding(data.X, data.weights, run)
 
     def extend(self, state: "State", problem: Problem, settings: Settings, run: Run) -> "State":
         """The fit to a problem whose first rows are those of `state`."""
@@ -185,7 +191,8 @@ class State:
         first = 0 if isinstance(targets, slice) else int(targets[0])
         if first in self.posteriors:
             return self.posteriors[first]
-        found = self.method.posterior(self, alpha, targets, run)
+        with self.method.holding(self.space, self.require_training(), run):
+            found = self.method.posterior(self, alpha, targets, run)
         is_only = isinstance(targets, slice)
         if is_only or run.fits(8 * found.factor.size**2 * (len(self.posteriors) + 2)):
             self.posteriors[first] = found

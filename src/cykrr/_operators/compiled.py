@@ -18,6 +18,7 @@ from cykrr._types import Array, Index, Reals, Rows, Sparse
 # Features from which GEMM makes the tiles. With AVX-512 on Zen 5, direct differences keep pace
 # with GEMM at any width; the narrower our own vectors, the sooner BLAS wins.
 GEMM_FEATURES = {"avx512": 128, "avx2": 24, "baseline": 10}[LEVEL]
+MOST_PADDING = 64  # rows of zeros that fill the last strip
 DENSE_ENOUGH = 0.15  # share of non-zeros from which dense tiles beat sparse ones
 CENTRE_SAMPLE = 256  # rows
 NEARLY_CENTRED = 0.1  # the mean's squared length, over that of the rows
@@ -196,4 +197,4 @@ def compiled_bytes(formula: core.Formula, rows: Rows, features: int) -> float:
         copies += 1
     elif _suits_gemm(formula, features) and formula.weights is None:
         copies -= _centre(formula, rows) is None
-    return float(8 * rows.shape[0] * features * copies)
+    return float(8 * (rows.shape[0] * copies + MOST_PADDING) * features)

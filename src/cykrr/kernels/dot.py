@@ -57,6 +57,7 @@ class Cosine(Linear):
     """
 
     name = "cosine"
+    _encoding_copies = 2
 
     def _encoded(self, X: Rows) -> Rows:
         X = super()._encoded(X)

@@ -25,6 +25,7 @@ class KernelInterface:
 
     _is_per_target: ClassVar[bool] = False  # whether each target has a kernel of its own
     _copies_active_rows: ClassVar[bool] = True  # for its basis, if some rows have weight 0
+    _encoding_copies: ClassVar[int] = 0  # of the rows, that `_encoded` makes
     _gamma_power: ClassVar[int] = 1  # the sum of terms is multiplied by gamma to this power
     _length_power: ClassVar[int] = 1  # gamma has the units of a feature to minus this power
     _default_gamma: ClassVar[float | None] = None  # None stands for 1 / n_features

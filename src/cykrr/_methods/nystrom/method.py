@@ -1,6 +1,7 @@
 """From a stream of rows to a fitted state, or to a map of features."""
 
 import logging
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -30,6 +31,7 @@ from cykrr._types import Array, Rows
 
 logger = logging.getLogger("cykrr")
 
+CENTRE_COPIES = 2  # as drawn, and in the order of the pivots
 SAMPLE_ROWS = 4000  # put a 90% interval's coverage within 1%
 
 
@@ -136,7 +138,13 @@ class Nystrom(Primal):
     def rank(self, data: Data) -> int:
         return self.n_centers
 
+    def holding(self, space: FeatureSpace, data: Data, run: Run) -> AbstractContextManager[object]:
+        return nullcontext()  # the rows are streamed
+
     def _draw_centres(self, stream: Stream, run: Run) -> Rows:
+        if not stream.summary.sparse:
+            size = 16 * self.n_centers * stream.source.n_features
+            run.require(size, f"n_centers={self.n_centers:,}", "use fewer centres")
         return draw_rows(*stream, self.n_centers, run.rng(), run).X
 
     def _draw_sample(self, stream: Stream, run: Run) -> Data:
@@ -150,9 +158,10 @@ class Nystrom(Primal):
     ) -> FeatureMap:
         stream = Stream.of(data, run)
         centres = self._draw_centres(stream, run) if centres is None else centres
-        features = Features.of(space, centres, fit_intercept, run)
         mean = stream.summary.y.mean * fit_intercept
-        return NystromMap(features, Equations.of(stream.source, features, mean, run), mean, run)
+        with space.holding(centres, None, run, copies=CENTRE_COPIES):
+            features = Features.of(space, centres, fit_intercept, run)
+            return NystromMap(features, Equations.of(stream.source, features, mean, run), mean, run)
 
     def fit(
         self, space: FeatureSpace, problem: Problem, alphas: Array, settings: Settings, run: Run
@@ -173,9 +182,10 @@ class Nystrom(Primal):
             space = replace(space, scaling=space.scaling.rounded())
         fit_intercept = bool(settings.fit_intercept)
         centres = self._draw_centres(stream, run)
-        features = Features.of(space, centres, fit_intercept, run)
-        _check_resolution(features, self.n_centers, alphas)
-        theta, report = _solve(stream, features, alphas, settings.solver, run)
+        with space.holding(centres, None, run, copies=CENTRE_COPIES):
+            features = Features.of(space, centres, fit_intercept, run)
+            _check_resolution(features, self.n_centers, alphas)
+            theta, report = _solve(stream, features, alphas, settings.solver, run)
         solved, shift = features.split(theta)
         dual = np.zeros((self.n_centers, len(alphas)), order="F")
         dual[features.pivots] = features.at_pivots(solved)
