@@ -64,20 +64,33 @@ def _draw_surface(ax: "Axes", gammas: Array, alphas: Array, errors: Array, name:
 
 
 def error_surface(model_cv: KRRModelCV, ax: "Axes | None" = None) -> "Axes":
-    """The held-out error of the winning kernel's candidates, with the winner marked.
+    """Draw the held-out error of the winning kernel over gamma and alpha, with the choice marked.
 
-    A kernel that was tried at one gamma, or has none, gets a curve along alpha.
+    A kernel that has one gamma, none, or one for each feature gets a curve along alpha.
+
+    Parameters
+    ----------
+    model_cv : KRRModelCV
+        A fitted model.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     if not isinstance(model_cv, KRRModelCV):
         raise TypeError(f"error_surface needs a fitted KRRModelCV, not {type(model_cv).__name__}")
     found, ax = model_cv._found, _axes(ax)
-    table, name = found.surface, f"held-out {found.metric.upper()}"
-    shown = np.array([kernel is found.family for kernel in table["kernel"]])
-    one_scale = shown & np.array([np.ndim(gamma) == 0 for gamma in table["gamma"]])
-    shown = one_scale if one_scale.any() else shown
-    gammas = np.array([np.mean(gamma) for gamma in table["gamma"][shown]])
-    alphas, errors = table["alpha"][shown], table[found.metric][shown]
-    best = np.nanargmin(errors)
+    table, n_rows = model_cv._surface()
+    name = f"held-out {found.metric.upper()}"
+    gammas = np.array([np.mean(gamma) for gamma in table["gamma"]])
+    alphas, errors = table["alpha"], table[found.metric]
+    chosen = (
+        np.mean(model_cv.gamma_ if np.isfinite(gammas).all() else 0),
+        np.median(model_cv.alpha_),
+    )
+    best = np.lexsort([abs(alphas - chosen[1]), abs(np.nan_to_num(gammas) - chosen[0])])[0]
     label = f"alpha {alphas[best]:.3g}: {errors[best]:.4g}"
     if len(np.unique(gammas)) > 1:
         _draw_surface(ax, gammas, alphas, errors, name)
@@ -88,11 +101,9 @@ def error_surface(model_cv: KRRModelCV, ax: "Axes | None" = None) -> "Axes":
         ax.plot(alphas[best], errors[best], label=label, **_STAR)
         _log_axis(ax.set_xscale, alphas)
         ax.set(xlabel="alpha", ylabel=name)
-    title = f"Kernel: {_label(found.family)}"
-    if found.surface_rows < model_cv._state.n_rows:
-        title += f", on a sample of {found.surface_rows:,} rows"
-    if found.per_feature:
-        title += ", with one scale for all features"
+    title = f"Kernel: {_label(found.candidate.given)}"
+    if n_rows < model_cv._state.n_rows:
+        title += f", on a sample of {n_rows:,} rows"
     ax.set_title(title, parse_math=False, usetex=False)
     ax.legend(loc="upper left")
     return ax

@@ -54,6 +54,8 @@ class KRRModelCV(Regressor):
     standardize : bool or "auto", default "auto"
         Whether to centre and scale the features. "auto" does, unless they are clearly better as
         they are, or the kernel has a scale of its own.
+    encode : bool, default True
+        Whether a data frame's text, categories, dates and blanks become features.
     solver, n_centers, max_memory, n_threads, random_state, progress
         As for `KRRModel`.
 
@@ -86,6 +88,7 @@ class KRRModelCV(Regressor):
         alpha_per_target: bool = False,
         fit_intercept: Switch = "auto",
         standardize: Switch = "auto",
+        encode: bool = True,
         solver: str = "auto",
         n_centers: int | None = None,
         max_memory: float | str | None = None,
@@ -103,6 +106,7 @@ class KRRModelCV(Regressor):
         self.alpha_per_target = alpha_per_target
         self.fit_intercept = fit_intercept
         self.standardize = standardize
+        self.encode = encode
         self.solver = solver
         self.n_centers = n_centers
         self.max_memory = max_memory
@@ -139,7 +143,7 @@ class KRRModelCV(Regressor):
 
         def search(_: object, run: Run) -> State:
             options = SearchOptions.read(self.get_params())
-            problem = _read_rows(X, y, sample_weight, self.n_centers)
+            problem = _read_rows(X, y, sample_weight, self.n_centers, self.encode)
             state, self._results = tune(problem, options, run, groups, validation)
             return state
 
@@ -231,13 +235,13 @@ class KRRModelCV(Regressor):
         return self._found.table
 
 
-def _read_rows(X: Input, y: Input, weights: Input, n_centers: int | None) -> Problem:
+def _read_rows(X: Input, y: Input, weights: Input, n_centers: int | None, encode: bool) -> Problem:
     """X stays where it is if Nyström will stream it."""
     if n_centers is not None:
-        problem = read_problem(X, y, weights, copy=False)
+        problem = read_problem(X, y, weights, copy=False, encode=encode)
         if n_centers < problem.data.n_active:
             return problem
-    return read_problem(X, y, weights)
+    return read_problem(X, y, weights, encode=encode)
 
 
 def _edges(found: Results) -> list[str]:
