@@ -122,3 +122,23 @@ def test_a_fit_that_keeps_only_a_sample():
 def test_a_precomputed_kernel_is_refused():
     with pytest.raises(ValueError, match="effects does not work with the precomputed kernel"):
         KRRModel("precomputed").fit(np.eye(3), [1, 2, 3]).effects()
+
+
+def test_a_row_for_each_column_or_category_of_a_frame():
+    rng = np.random.default_rng(0)
+    town, days = rng.choice(3, 400, p=[0.2, 0.5, 0.3]), rng.integers(0, 200, 400)
+    size = rng.normal(size=400)
+    y = np.array([1, 0, -2])[town] + 0.01 * days + size + rng.normal(0, 0.1, 400)
+    frame = pd.DataFrame(
+        {
+            "town": np.array(["a", "b", "c"])[town],
+            "sold": pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D"),
+            "size": np.where(np.arange(400) % 100, size, np.nan),
+        }
+    )
+    found = smooth(gamma=0.01, alpha=0.01, encode=True).fit(frame, y).effects()
+    names = ["town = a", "town = b", "town = c", "sold, in days", "size"]
+    assert found["feature"].tolist() == names
+    assert_allclose(found["effect"], [1, 0, -2, 0.01, 1], rtol=0.05)
+    assert found["std_error"][1] == 0
+    assert_allclose(found["importance"][:3], np.array([1, 0, -2])[town].std(), rtol=0.05)

@@ -1,6 +1,7 @@
 """Intervals, checked on rows that the model never saw."""
 
 import pickle
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ import reference
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
-from cykrr import RBF, KRRModel
+from cykrr import RBF, KRRModel, KRRModelCV, load
 from cykrr._data.validation import Data
 from cykrr._fitted import holdout, local_variance
 from cykrr._fitted.calibration import calibrate
@@ -247,3 +248,26 @@ def test_among_many_targets_the_uneven_one_gets_curves():
     assert inside.mean() == pytest.approx(0.9, abs=0.01)
     assert worst_fifth(inside[:, 0], model.predict(X[500:])[:, 0]) > 0.8
     assert len(set(model._state.cache["calibration"].curve_targets)) < 10
+
+
+@pytest.mark.parametrize("kernel", ["laplacian", "linear"])
+def test_wide_rows_are_copied_in_batches(kernel):
+    X = np.random.default_rng(0).normal(size=(100, 10_000))
+    model = KRRModel(kernel, max_memory=1e7).fit(X, X[:, 0])
+    model.loo_predict()
+    model.predict(X)
+    tracemalloc.start()
+    model.predict_interval(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes
+
+
+def test_a_tuned_model_covers_new_groups_after_load(tmp_path):
+    X, y = (each.repeat(5, axis=0) for each in draw(100))
+    X += np.random.default_rng(1).normal(0, 0.01, X.shape)
+    model = KRRModelCV().fit(X, y, groups=np.arange(500) // 5)
+    model.save(tmp_path / "model")
+    new, actual = draw(1000, seed=3)
+    assert_allclose(widths(load(tmp_path / "model"), new), widths(model, new))
+    assert covered(model, new, actual).mean() == pytest.approx(0.9, abs=0.08)

@@ -85,14 +85,22 @@ def _dependence(residuals: Array, groups: Index) -> Array:
     return np.asarray(np.maximum((sums**2).sum(axis=0) / independent, 1))
 
 
+def _feature_signals(X: Rows, rows: Index) -> dict[int, Signal]:
+    if X.shape[1] > MOST_FEATURES:
+        return {}
+    threshold = FEATURE_THRESHOLD + math.log(X.shape[1])
+    return {feature: Signal(values, threshold) for feature, values in enumerate(dense(X[rows]).T)}
+
+
 def _even_out(
-    scores: Array, X: Rows, predictions: Array, variance: Array, dependence: Array, run: Run
+    scores: Array,
+    signals: dict[int, Signal],
+    predictions: Array,
+    variance: Array,
+    dependence: Array,
+    run: Run,
 ) -> tuple[list[int], list[Curve]]:
     """Fit curves to the scores, and divide them out in place. Each curve comes with its target."""
-    signals: dict[int, Signal] = {}
-    if X.shape[1] <= MOST_FEATURES:
-        threshold = FEATURE_THRESHOLD + math.log(X.shape[1])
-        signals = {feature: Signal(values, threshold) for feature, values in enumerate(dense(X).T)}
     uneven = list(range(scores.shape[1]))
     if len(uneven) > MANY_TARGETS:
         uneven = plainly_uneven(scores, predictions, signals).tolist()
@@ -138,14 +146,13 @@ def calibrate(
     if state.method.n_centers:  # what centres cannot span is spread over all rows, centres too
         noise = noise + np.median(variance, axis=0)
     scores = residuals / np.sqrt(variance + noise)
-    dependence = _dependence(scores, rows if holdout.groups is None else holdout.groups[rows])
+    dependence = _dependence(scores, holdout.clusters(chosen))
 
     blur = run.rng().spawn(1)[0].normal(size=(len(rows), 1))
     predictions += blur * PREDICTION_BLUR * np.abs(residuals).mean(axis=0) / math.sqrt(len(rows))
     variance *= np.exp(blur * VARIANCE_BLUR)
-    targets, curves = _even_out(
-        scores, holdout.data.X[rows], predictions, variance, dependence, run
-    )
+    signals = _feature_signals(holdout.data.X, rows)
+    targets, curves = _even_out(scores, signals, predictions, variance, dependence, run)
     return Calibration(
         np.sort(np.abs(scores), axis=0),
         root_of_dots(residuals, residuals) / math.sqrt(len(rows)),

@@ -6,10 +6,12 @@ needs only kernel values, and a slope at a kink is the mean of those on either s
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
+from cykrr._data.encoders import Feature
 from cykrr._data.scaling import column_means, column_moments, root_of_dots
 from cykrr._data.validation import Data, dense
 from cykrr._fitted.holdout import known_rows, predictions
@@ -31,7 +33,7 @@ class Column(NamedTuple):
     """An input column: its features, and a change for each row of the result, by name."""
 
     features: Index
-    changes: list[tuple[str | int, Change]]
+    changes: list[tuple[str, Change]]
 
 
 def _switch(features: Index, low: Array, high: Array, X: Array) -> tuple[Array, Array, float]:
@@ -58,10 +60,24 @@ def _number_change(X: Array, feature: int) -> Change:
     return partial(_nudge, feature, step, ends)
 
 
-def _columns(state: State, X: Array) -> Iterator[Column]:
-    names = state.layout.labels or [f"x{feature}" for feature in range(X.shape[1])]
-    for feature, name in enumerate(names):
-        yield Column(np.array([feature]), [(name, _number_change(X, feature))])
+def _category_changes(data: Data, features: Index) -> list[Change]:
+    """For each of these indicators, the change to it from the commonest."""
+    indicators = np.eye(len(features))
+    commonest = column_means(dense(data.X)[:, features], data.weights).argmax()
+    return [partial(_switch, features, indicators[commonest], each) for each in indicators]
+
+
+def _columns(state: State, data: Data) -> Iterator[Column]:
+    X, columns = dense(data.X), state.layout.columns
+    plain = (Feature(f"x{j}", j, "number") for j in range(X.shape[1]))
+    features = list(columns.features if columns else plain)
+    for _, group in groupby(range(len(features)), lambda j: features[j].source):
+        own = np.fromiter(group, np.intp)
+        if features[own[0]].kind == "category":
+            changes = _category_changes(data, own)
+        else:  # the value comes first, before any cycles of a date and marks of a blank or a unit
+            changes = [_number_change(X, own[0])]
+        yield Column(own, [(features[j].name, each) for j, each in zip(own, changes, strict=False)])
 
 
 class Means(NamedTuple):
@@ -128,7 +144,7 @@ def effects(state: State, run: Run) -> dict[str, Output]:
     state.space.kernel._require("effects")
     data = _dense_rows(state, run)
     X, known = dense(data.X), known_rows(state)
-    columns = list(_columns(state, X))
+    columns = list(_columns(state, data))
     names, changes = zip(*(each for column in columns for each in column.changes), strict=True)
     flops = state.function.row_cost()[0] + 50 * X.shape[1]
 

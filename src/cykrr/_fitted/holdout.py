@@ -36,6 +36,20 @@ class Holdout:
     groups: Index | None = None  # a number for each row of `data`, shared by dependent rows
     is_validation: bool = False
 
+    def folds(self, positions: Index) -> Index:
+        """The fold of each of `rows[positions]`."""
+        return np.searchsorted(self.starts, positions, "right") - 1
+
+    def clusters(self, positions: Index) -> Index:
+        """A number for each of `rows[positions]`, shared by those whose errors may move together.
+
+        Folds that have training rows of their own, as in time, each drift in their own way.
+        """
+        if self.trains is not None and len(self.trains) > 1:
+            return self.folds(positions)
+        rows = self.rows[positions]
+        return rows if self.groups is None else self.groups[rows]
+
     def absent(self, fold: int) -> Index:
         """The rows of `data` that this fold's fit went without."""
         if self.trains is None:

@@ -47,7 +47,7 @@ def predict_interval(state: State, X: Input, coverage: float, run: Run) -> tuple
     if not (isinstance(coverage, float | Real) and 0 < coverage < 1):
         raise ValueError(f"coverage must be between 0 and 1, such as 0.9, not {coverage!r}")
     if not is_dask(X):
-        state.layout.queries(X)  # refuses a wrong X before any calibrating
+        state.layout.queries(X, lazy=True)  # refuses a wrong X before any calibrating
     calibration = calibration_of(state, run)
     _check_count(state, len(calibration.scores), coverage)
     bounds = partial(_bounds, coverage=coverage)

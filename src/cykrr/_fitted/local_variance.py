@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from cykrr._operators.basis import Basis, PrecomputedBasis
+from cykrr._operators.basis import Basis, PrecomputedBasis, stored_bytes
 from cykrr._operators.gram import Gram, System
 from cykrr._operators.matmul import matmul
 from cykrr._operators.neighbourhoods import Neighbourhoods
@@ -95,10 +95,18 @@ class LocalVariance:
         for block, rows in enumerate(self._blocks):
             self._block_of[rows] = block
         self._count = max(size, NEIGHBOURS)
+        if len(self._blocks) > 1:
+            copies = 2 * NEIGHBOURS * stored_bytes(basis.rows) / basis.size
+            run.require(copies, "An interval's neighbourhood", "use fewer features")
         self._kept: dict[int, tuple[Index, _Factor]] = {}
 
+    def _restricted(self, rows: Index) -> Basis:
+        """The basis of these sorted rows."""
+        return self._basis if len(rows) == self._basis.size else self._basis.restricted(rows)
+
     def _factor(self, rows: Index, run: Run) -> _Factor:
-        return _Factor(self._basis.among(rows, run), self._ridge[rows], self._fit_intercept, run)
+        K = self._restricted(rows).square(run)
+        return _Factor(K, self._ridge[rows], self._fit_intercept, run)
 
     def _neighbourhood(self, block: int, run: Run) -> tuple[Index, _Factor]:
         """A block's rows and their neighbours, with a factor that is kept while memory allows."""
@@ -131,11 +139,6 @@ class LocalVariance:
                 blocks[part] = self._block_of[nearness.argmax(axis=1)]
         return blocks
 
-    def _cross(self, X: Rows, rows: Index, run: Run) -> Array:
-        """K(X, Z[rows]), for sorted rows."""
-        is_whole = len(rows) == self._basis.size
-        return (self._basis if is_whole else self._basis.restricted(rows)).block(X, run)
-
     def _shares(self, blocks: Index, run: Run) -> Iterator[tuple[Index, Index, _Factor]]:
         """Queries that share a block, with its neighbourhood, in batches that memory holds."""
         step = run.batch_size(4 * self._count**2, 32 * self._count)
@@ -147,7 +150,9 @@ class LocalVariance:
     def __call__(self, X: Rows, run: Run) -> Array:
         variance = self._basis.diagonal(X)
         for queries, rows, factor in self._shares(self._locate(X, run), run):
-            variance[queries] -= factor.explained(self._cross(X[queries], rows, run), run)
+            variance[queries] -= factor.explained(
+                self._restricted(rows).block(X[queries], run), run
+            )
         return np.maximum(variance, 0)
 
     def held_out(self, X: Rows, folds: Index, absent: dict[int, Index], run: Run) -> Array:
@@ -155,7 +160,7 @@ class LocalVariance:
         variance = self._basis.diagonal(X)
         blocks = self._locate(X, run, [absent[fold] for fold in folds])
         for queries, rows, factor in self._shares(blocks, run):
-            K = self._cross(X[queries], rows, run)
+            K = self._restricted(rows).block(X[queries], run)
             explained = factor.explained(K.copy(), run)
             place = np.full(self._basis.size, -1)
             place[rows] = np.arange(len(rows))
@@ -176,4 +181,4 @@ class LocalVariance:
         rows = np.sort(nearest[~np.isin(nearest, absent)][: self._count])
         if not len(rows):
             return np.zeros(X.shape[0])
-        return self._factor(rows, run).explained(self._cross(X, rows, run), run)
+        return self._factor(rows, run).explained(self._restricted(rows).block(X, run), run)

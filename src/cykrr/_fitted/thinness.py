@@ -14,15 +14,24 @@ from cykrr._data.validation import dense
 from cykrr._fitted.holdout import Holdout, known_rows
 from cykrr._fitted.local_variance import LocalVariance
 from cykrr._methods.design import Design
+from cykrr._methods.functions import KernelSum
 from cykrr._methods.state import State, alpha_groups
+from cykrr._operators.basis import stored_bytes
 from cykrr._operators.matmul import matmul
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows
 
+ROW_COPIES = 4
 MOST_SHAPES = 4  # more alphas share the variance of their median, and keep their own quantiles
 WHITENED_FEATURES = 256  # the summary and each row's cost grow with the square of this
+TYPICAL_ROWS = 256  # give the mean of many features, and the distance from it
 LEAST_EIGENVALUE = 1e-12  # of products with a unit diagonal; less is rounding error
 LEAST_SLACK = 1e-9  # 1 - leverage, likewise
+
+
+def _row_bytes(X: Rows) -> float:
+    """For the copies that are made of one row, on its way to a variance."""
+    return ROW_COPIES * stored_bytes(X) / X.shape[0]
 
 
 class Leverage(NamedTuple):
@@ -43,7 +52,8 @@ class Leverage(NamedTuple):
             eigenvalues, vectors = np.linalg.eigh(products * scale * scale.T)
             whitening = scale * vectors / np.sqrt(np.maximum(eigenvalues, LEAST_EIGENVALUE))
             return cls(design.mean, whitening)
-        X = state.space.encode(data.X[data.active][:WHITENED_FEATURES])
+        count = min(TYPICAL_ROWS, run.batch_size(0, _row_bytes(data.X)))
+        X = state.space.encode(data.X[np.arange(len(data.y))[data.active][:count]])
         mean = column_means(X, None) * (state.fit_intercept and isinstance(X, np.ndarray))
         lengths = np.sqrt(squared_norms(dense(X) - mean if mean.any() else X))[:, None]
         typical = root_of_dots(lengths, lengths)[0] * np.sqrt(data.active_weights.mean())
@@ -67,7 +77,8 @@ class Thinness:
         if state.slopes is not None:
             return
         rows, _, used = state.require_expansion()
-        basis = state.space.basis(rows, used)
+        function = state.function
+        basis = function.basis if isinstance(function, KernelSum) else state.space.basis(rows, used)
         groups = list(alpha_groups(state.alphas))
         if len(groups) > MOST_SHAPES:
             groups = [(float(np.median(state.alphas)), slice(None))]
@@ -90,6 +101,13 @@ class Thinness:
 
     def held_out(self, state: State, holdout: Holdout, chosen: Index, run: Run) -> Array:
         """At `holdout.rows[chosen]`, each as it was in its own fold's fit."""
+        parts = run.batches(len(chosen), 0, _row_bytes(holdout.data.X), "calibrating")
+        places = _places_in_basis(state, holdout) if self._locals else np.zeros(0, np.intp)
+        return np.vstack([self._held_out(state, holdout, chosen[p], places, run) for p in parts])
+
+    def _held_out(
+        self, state: State, holdout: Holdout, chosen: Index, places: Index, run: Run
+    ) -> Array:
         data, rows = holdout.data, holdout.rows[chosen]
         X = state.space.encode(data.X[rows])
         if holdout.is_validation:
@@ -101,12 +119,10 @@ class Thinness:
                 variance /= np.maximum(1 - weights * variance, LEAST_SLACK)
             return variance
 
-        places = _places_in_basis(state, holdout)
-        folds = np.searchsorted(holdout.starts, chosen, "right") - 1
-        absent = {fold: places[holdout.absent(fold)] for fold in set(folds.tolist())}
-        # Copies of a centre share its place.
-        absent = {
-            fold: np.fromiter(set(each.tolist()) - {-1}, np.intp) for fold, each in absent.items()
+        folds = holdout.folds(chosen)
+        absent = {  # copies of a centre share its place
+            fold: np.fromiter(set(places[holdout.absent(fold)].tolist()) - {-1}, np.intp)
+            for fold in set(folds.tolist())
         }
         variance = np.empty((len(rows), len(self.noise)))
         for targets, local in self._locals:
