@@ -1,0 +1,341 @@
+"""Classification by one tuned regression for all classes, with calibrated probabilities."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cykrr._data.classes import Classes, as_class_labels
+from cykrr._data.validation import as_floats, as_weights, is_dask
+from cykrr._estimators.attributes import not_fitted
+from cykrr._estimators.base import Regressor
+from cykrr._estimators.cv import KernelLike, KRRModelCV, Switch
+from cykrr._estimators.params import Params
+from cykrr._estimators.probabilities import Link, log_softmax
+from cykrr._fitted import storage
+from cykrr._types import Array, FilePath, Index, Seed, TableLike
+from cykrr.errors import ShapeMismatchError
+
+
+class Fitted(NamedTuple):
+    regression: Regressor
+    classes: Classes
+    link: Link
+
+
+def _of_regression(name: str, summary: str) -> property:
+    return property(lambda self: getattr(self._state.regression, name), doc=summary)
+
+
+class KRRClassifierCV(Params):
+    """A classifier that tunes itself, and gives calibrated probabilities.
+
+    It fits `KRRModelCV` to targets of 1 for a row's class and -1 for the others. A softmax, fitted
+    to that search's held-out values, turns the values into probabilities.
+
+    Parameters
+    ----------
+    class_weight : dict or "balanced", optional
+        Multiplies the weight of each class's rows; "balanced" gives each class the same total.
+        The probabilities are then those of a population with these weights.
+    kernel, gammas, alphas, cv, scoring, pct_close, per_feature, alpha_per_target, fit_intercept, \
+standardize, encode, solver, n_centers, max_memory, n_threads, random_state, progress
+        As for `KRRModelCV`. `scoring` applies to the targets of ±1.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cykrr import KRRClassifierCV
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> y = np.where(np.hypot(*X.T) < 1, "inside", "outside")
+    >>> model = KRRClassifierCV().fit(X, y)
+    >>> model.predict([[0, 0], [2, 1]]).tolist()
+    ['inside', 'outside']
+    >>> model.predict_proba([[0, 0]]).round(1).tolist()
+    [[1.0, 0.0]]
+    """
+
+    _fitted: Fitted | None = None
+
+    def __init__(
+        self,
+        kernel: KernelLike | Sequence[KernelLike] = "auto",
+        *,
+        class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
+        gammas: ArrayLike | None = None,
+        alphas: ArrayLike | None = None,
+        cv: Any = None,
+        scoring: str = "rmse",
+        pct_close: float = 0.10,
+        per_feature: Switch = "auto",
+        alpha_per_target: bool = False,
+        fit_intercept: Switch = "auto",
+        standardize: Switch = "auto",
+        encode: bool = True,
+        solver: str = "auto",
+        n_centers: int | None = None,
+        max_memory: float | str | None = None,
+        n_threads: int | None = None,
+        random_state: Seed = 0,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.kernel = kernel
+        self.class_weight = class_weight
+        self.gammas = gammas
+        self.alphas = alphas
+        self.cv = cv
+        self.scoring = scoring
+        self.pct_close = pct_close
+        self.per_feature = per_feature
+        self.alpha_per_target = alpha_per_target
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.encode = encode
+        self.solver = solver
+        self.n_centers = n_centers
+        self.max_memory = max_memory
+        self.n_threads = n_threads
+        self.random_state = random_state
+        self.progress = progress
+
+    def fit(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        validation: tuple[TableLike, ArrayLike] | None = None,
+    ) -> Self:
+        """Choose the parameters, fit them to all of X and y, and calibrate the probabilities.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (n, d)
+        y : array-like of shape (n,)
+            Labels of any type.
+        sample_weight : array-like of shape (n,), optional
+        groups : array-like of shape (n,), optional
+            Rows with the same label are held out together.
+        validation : (X_val, y_val), optional
+            Rows to score and calibrate on, in place of `cv`. They are never trained on.
+
+        Returns
+        -------
+        self
+        """
+        labels = as_class_labels(y)
+        weights = as_weights(sample_weight, len(labels))
+        classes = Classes.learn(labels if weights is None else labels[weights > 0])
+        codes = classes.codes(labels)
+        by_class = np.ones(len(classes))
+        if self.class_weight is not None:
+            weights = np.ones(len(codes)) if weights is None else weights
+            by_class = classes.weights(self.class_weight, codes, weights)
+            weights = weights * by_class[codes]
+
+        held_codes, held_weights, held_rows = codes, weights, None
+        if validation is not None:
+            held_codes = _validation_codes(validation, classes)
+            held_weights = by_class[held_codes]
+            held_rows = validation[0], classes.targets(held_codes)
+
+        search = KRRModelCV(**{name: getattr(self, name) for name in KRRModelCV().get_params()})
+        search.set_params(cv=_splits(self.cv, codes, groups))
+        search.fit(X, classes.targets(codes), weights, groups=groups, validation=held_rows)
+        self._fitted = Fitted(
+            search, classes, _calibrate(search, classes, held_codes, held_weights)
+        )
+        return self
+
+    @property
+    def _state(self) -> Fitted:
+        if self._fitted is None:
+            raise not_fitted(self)
+        return self._fitted
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags
+
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "classifier"
+        tags.classifier_tags = ClassifierTags()
+        tags.regressor_tags = None
+        tags.target_tags.multi_output = False
+        return tags
+
+    def _logits(self, X: TableLike) -> Array:
+        regression, classes, link = self._state
+        if is_dask(X):
+            raise TypeError("a classifier needs rows in memory. Use X.map_blocks or X.compute().")
+        values = regression.predict(X)
+        is_one_row = values.ndim == (len(classes) > 2)
+        return link.logits(values[None])[0] if is_one_row else link.logits(values)
+
+    def predict(self, X: TableLike) -> NDArray[Any]:
+        """Give each row's most probable class.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (m, d)
+            A 1-D X is one row, and its results have no m axis.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+        """
+        chosen = self._logits(X).argmax(axis=-1)
+        labels: NDArray[Any] = self._state.classes.labels[chosen]
+        return labels
+
+    def predict_proba(self, X: TableLike) -> Array:
+        """Give the probability of each class.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (m, d)
+
+        Returns
+        -------
+        ndarray of shape (m, classes)
+            In the order of `classes_`.
+        """
+        return np.exp(log_softmax(self._logits(X)))
+
+    def decision_function(self, X: TableLike) -> Array:
+        """Give the logits, whose softmax is `predict_proba`.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (m, d)
+
+        Returns
+        -------
+        ndarray of shape (m, classes) or (m,)
+            With two classes, the log odds of the second.
+        """
+        logits = self._logits(X)
+        return logits[..., 1] - logits[..., 0] if logits.shape[-1] == 2 else logits
+
+    def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Give the accuracy: the weighted share of rows whose class is predicted.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (m, d)
+        y : array-like of shape (m,)
+        sample_weight : array-like of shape (m,), optional
+
+        Returns
+        -------
+        float
+        """
+        chosen = np.atleast_1d(self._logits(X).argmax(axis=-1))
+        codes = self._state.classes.codes(as_class_labels(y))
+        if len(codes) != len(chosen):
+            raise ShapeMismatchError(len(chosen), len(codes))
+        return float(np.average(chosen == codes, weights=as_weights(sample_weight, len(codes))))
+
+    def save(self, path: FilePath, keep_rows: bool = False) -> None:
+        """Write the model to a file that `cykrr.load` opens. An old file survives a failure.
+
+        Parameters
+        ----------
+        path : str or path-like
+        keep_rows : bool, default=False
+            Whether to save the training rows that predictions do not need.
+        """
+        storage.save(self._saved(), path, keep_rows)
+
+    def _saved(self) -> storage.Saved:
+        regression, classes, link = self._state
+        given = self.class_weight
+        weights = list(given.items()) if isinstance(given, Mapping) else given
+        record = classes.to_json() | link._asdict() | {"class_weight": weights}
+        return regression._saved()._replace(classes=record)
+
+    @classmethod
+    def _from_saved(cls, regression: Regressor, record: dict[str, Any]) -> Self:
+        classes = Classes.from_json(record)
+        link = Link(*(as_floats(np.array(record[name]), name) for name in Link._fields))
+        n_targets = len(classes) if len(classes) > 2 else 1
+        shapes = link.slopes.shape, link.biases.shape, np.size(regression.intercept_)
+        if shapes != ((2,), (len(classes),), n_targets):
+            raise ValueError("its classes do not match its targets")
+        params, weights = regression.get_params(), record["class_weight"]
+        model = cls(
+            class_weight=dict(weights) if isinstance(weights, list) else weights,
+            alphas=np.unique(params["alpha"]).tolist(),
+            alpha_per_target=np.size(params["alpha"]) > 1,
+        )
+        model.set_params(**{name: params[name] for name in params.keys() & model.get_params()})
+        model._fitted = Fitted(regression, classes, link)
+        return model
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The labels, sorted."""
+        return self._state.classes.labels.copy()
+
+    @property
+    def cv_predictions_(self) -> Array:
+        """Held-out probabilities, for the rows of X or of `validation`; NaN if never held out."""
+        regression, _, link = self._state
+        if not isinstance(regression, KRRModelCV):
+            raise AttributeError("a model file does not keep cv_predictions_")
+        return np.exp(log_softmax(link.logits(regression.cv_predictions_)))
+
+    best_params_ = _of_regression("best_params_", "The chosen `KRRModel` for the targets of ±1.")
+    cv_results_ = _of_regression("cv_results_", "The candidates, scored on the targets of ±1.")
+    kernel_ = _of_regression("kernel_", "The chosen kernel, with its scale resolved.")
+    gamma_ = _of_regression("gamma_", "The chosen scale: a number, one per feature, or None.")
+    alpha_ = _of_regression("alpha_", "The chosen penalty.")
+    columns_ = _of_regression("columns_", "What each column of the fitted frame became.")
+    n_features_in_ = _of_regression("n_features_in_", "The number of columns that were fitted.")
+    fit_report_ = _of_regression("fit_report_", "How the final fit was solved.")
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        """The names of the columns, after a fit on a frame. Assigning None forgets them."""
+        return self._state.regression.feature_names_in_
+
+    @feature_names_in_.setter
+    def feature_names_in_(self, names: Sequence[str] | None) -> None:
+        regression = copy(self._state.regression)  # which a copy of this model may share
+        regression.feature_names_in_ = names
+        self._fitted = self._state._replace(regression=regression)
+
+
+def _validation_codes(validation: tuple[TableLike, ArrayLike], classes: Classes) -> Index:
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise TypeError("validation must be a pair, (X_val, y_val)")
+    labels = as_class_labels(validation[1], "y_val")
+    codes = classes.codes(labels)
+    if codes.min(initial=0) < 0:
+        row = codes.argmin()
+        raise ValueError(f"y_val has the class {labels.item(row)!r} at row {row}, which y lacks")
+    return codes
+
+
+def _splits(cv: Any, codes: Index, groups: ArrayLike | None) -> Any:
+    """`cv`, made to see the classes: unshuffled folds of sorted rows would each miss a class."""
+    if isinstance(cv, int) and groups is None and 2 <= cv <= len(codes):
+        folds = np.argsort(np.argsort(codes, kind="stable")) % cv
+        return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(cv)]
+    if hasattr(cv, "get_n_splits"):
+        return list(cv.split(np.empty((len(codes), 0)), codes, groups))
+    return cv
+
+
+def _calibrate(search: KRRModelCV, classes: Classes, codes: Index, weights: Array | None) -> Link:
+    weights = np.ones(len(codes)) if weights is None else weights
+    targets = classes.targets(codes)
+    # Scales that were learnt from these rows flatter their held-out values.
+    values = targets + search._found.optimism * (search.cv_predictions_ - targets)
+    used = (weights > 0) & ~np.isnan(values).reshape(len(codes), -1).any(axis=1)
+    return Link.fit(values[used], codes[used], weights[used])
