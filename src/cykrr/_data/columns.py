@@ -120,11 +120,12 @@ class Columns:
             return cls(frame.labels)
         weights = as_weights(sample_weight, len(frame))
         active = np.arange(len(frame)) if weights is None else np.flatnonzero(weights)
+        frame = frame if len(active) == len(frame) else frame.take(active)
         found: list[Encoder] = []
         left_out = []
         for position, label in enumerate(frame.labels):
             try:
-                learnt = encoders.learn(frame.cells(position).select(active), position)
+                learnt = encoders.learn(frame.cells(position), position)
             except CellError as error:
                 raise CellError(error.problem, int(active[error.row]), label, error.fault) from None
             if not isinstance(learnt, str):

@@ -7,6 +7,7 @@ once, and NumPy then takes the fields from all its cells together.
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -133,7 +134,7 @@ def _split(texts: list[str]) -> Fields:
     fields = np.zeros(len(texts), _FIELDS)
     fields["clock"] = np.nan
     for shape, rows in rows_by_shape.items():
-        if len(shape) <= _LONGEST:
+        if b"0" in shape and len(shape) <= _LONGEST:
             found = _read_shape(shape.decode(), [encoded[row] for row in rows])
             if found is not None:
                 fields[rows] = found
@@ -178,11 +179,12 @@ def is_dated(cells: Cells) -> bool:
     """Whether the column is meant as dates or times, though some cells may not be."""
     if cells.kind not in ("string", "other"):
         return cells.kind == "time"
-    fields = _split(cells.sample)
+    fields = _split(list(cells.sample))
     years = 1970 + _seconds(fields, _possible_orders(fields)[0]) / (365.25 * DAY)
-    count = np.count_nonzero((years > USUAL_YEARS[0]) & (years < USUAL_YEARS[1]))
+    is_date = (years > USUAL_YEARS[0]) & (years < USUAL_YEARS[1])
+    count = sum(compress(cells.sample.values(), is_date))
     is_digits = any(map(str.isdecimal, cells.sample))  # which are dates only by `are_compact`
-    return bool(2 * count > len(years)) and not is_digits
+    return 2 * count > cells.sample.total() and not is_digits
 
 
 def are_compact(values: Array) -> bool:

@@ -236,9 +236,11 @@ def _keys(cells: Cells) -> list[str]:
 def classes(cells: Cells) -> tuple[list[str], Index]:
     """The categories in order, each in its commonest spelling, and each row's: -1 for a blank."""
     keys = _keys(cells)
-    counts = np.bincount(cells.codes, minlength=len(keys))
-    ranked = sorted(zip((-counts).tolist(), cells.texts, keys, strict=True), reverse=True)
-    spellings = {key: text for count, text, key in ranked if key and count}
+    counts: Counter[tuple[str, str]] = Counter()
+    for key, text, count in zip(keys, cells.texts, np.bincount(cells.codes).tolist(), strict=False):
+        counts[key, text] += count
+    ranked = sorted(counts, key=lambda spelling: (counts[spelling], spelling))
+    spellings = {key: text for key, text in ranked if key}  # the last one stays
     index = {key: j for j, key in enumerate(sorted(spellings))}
     codes = np.array([index.get(key, -1) for key in keys], dtype=np.intp)
     return [_tidy(spellings[key]) for key in index], codes[cells.codes]

@@ -1,6 +1,7 @@
 """Data frames of any library, read a column at a time through narwhals."""
 
 import reprlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -81,22 +82,27 @@ def _factorize(series: Any) -> tuple[list[Any], NDArray[np.integer[Any]]]:
 class Cells:
     """One column of a frame."""
 
-    series: Any  # narwhals's
-    label: Label
     frame: "Frame"
+    position: int
 
     def __len__(self) -> int:
-        return len(self.series)
+        return len(self.frame)
 
-    def select(self, rows: Index) -> Self:
-        """These rows, which are distinct and in order."""
-        return self if len(rows) == len(self) else replace(self, series=self.series[rows])
+    @property
+    def label(self) -> Label:
+        return self.frame.labels[self.position]
+
+    @property
+    def series(self) -> Any:
+        return self.frame.series[self.position]
 
     @cached_property
     def kind(self) -> Literal["number", "boolean", "time", "category", "string", "other"]:
         """The type that the frame gives the column."""
         import narwhals as nw
 
+        if self.frame.matrix is not None:
+            return "number"
         dtype = self.series.dtype
         if dtype.is_numeric() or dtype == nw.Duration:
             return "number"
@@ -119,6 +125,8 @@ class Cells:
         """A column of numbers, booleans or times; NaN for a null. Times are seconds, in UTC."""
         import narwhals as nw
 
+        if self.frame.matrix is not None:
+            return self.frame.matrix[:, self.position]
         series, dtype = self.series, self.series.dtype
         if dtype in (nw.Boolean, nw.Decimal):
             series = series.cast(nw.Float64)
@@ -161,11 +169,15 @@ class Cells:
         return np.array([text in BLANKS or text.casefold() in missing for text in self.texts])
 
     @cached_property
-    def sample(self) -> list[str]:
+    def sample(self) -> Counter[str]:
         """Cells that hold something, from all along the column."""
         codes = self.codes[~self.blanks[self.codes]]
         rows = np.linspace(0, len(codes) - 1, min(len(codes), SAMPLE_ROWS)).astype(np.intp)
-        return [text for code in codes[rows] if not is_gap(text := self.texts[code])]
+        sample: Counter[str] = Counter()
+        for code, count in Counter(codes[rows].tolist()).items():
+            if not is_gap(self.texts[code]):
+                sample[self.texts[code]] += count
+        return sample
 
     def refuse(self, rows: NDArray[np.bool_], problem: str, fault: Fault) -> None:
         """Raise for the first of these rows, if there is one. `problem` follows the cell."""
@@ -207,6 +219,10 @@ class Frame:
             native = self._table[:, list(positions)].to_native()
         return replace(self, native=native, labels=tuple(self.labels[j] for j in positions))
 
+    def take(self, rows: Index) -> Self:
+        native = self.native.iloc[rows] if self.is_pandas else self._table[rows].to_native()
+        return replace(self, native=native)
+
     @cached_property
     def _table(self) -> Any:
         import narwhals as nw
@@ -214,7 +230,15 @@ class Frame:
         return nw.from_native(self.native, eager_only=True)
 
     @cached_property
-    def _columns(self) -> list[Any]:
+    def matrix(self) -> Array | None:
+        """A pandas frame of numbers alone, at once and often without a copy; else None."""
+        if self.is_pandas and all(dtype.kind in "fiu" for dtype in self.native.dtypes):
+            return np.asarray(self.native.to_numpy(np.float64, na_value=np.nan))
+        return None
+
+    @cached_property
+    def series(self) -> list[Any]:
+        """Each column, as narwhals's."""
         import narwhals as nw
 
         if self.is_pandas:
@@ -222,7 +246,7 @@ class Frame:
         return list(self._table.iter_columns())
 
     def cells(self, position: int) -> Cells:
-        return Cells(self._columns[position], self.labels[position], self)
+        return Cells(self, position)
 
 
 def as_labels(names: Any) -> Labels:

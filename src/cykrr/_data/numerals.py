@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,9 +12,11 @@ from cykrr._data.frames import BLANKS, Cells, is_gap
 from cykrr._types import Array
 
 TRUTH = "true or false"  # the unit of those two words
+ANY_UNIT = "any unit"  # that of a bare 0
 MAX_UNITS = 3  # with more, the cells are codes or addresses, such as "12B" and "4 Elm"
 MANY_VALUES = 20  # untidy quantities with no more distinct values than this do well as categories
 CLEAR_MAJORITY = 0.9
+FIRST_CELLS = 20
 
 _CURRENCY = r"[A-Z]{0,2}[$£¥₠-₿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?"
 _IS_CURRENCY = re.compile(_CURRENCY, re.IGNORECASE)
@@ -59,6 +62,10 @@ def decimal_marks(text: str) -> str:
     return "".join(mark for mark in ".," if parse(text, mark))
 
 
+def _may_be_plain(text: str, cells: Cells) -> bool:
+    return not text.strip("0123456789.,-+eE") or text in BLANKS or text in cells.frame.missing
+
+
 def _cast(cells: Cells, decimal: str) -> Array | None:
     """A column that the frame's own library can convert, which is far faster than `parse`."""
     import narwhals as nw
@@ -68,11 +75,13 @@ def _cast(cells: Cells, decimal: str) -> Array | None:
     if cells.kind != "string":
         return None
     with suppress(ValueError, TypeError):
+        first = cells.series.head(FIRST_CELLS).drop_nulls().to_list()
+        if not all(_may_be_plain(str(text), cells) for text in first):
+            return None  # at once, where Arrow would try every cell
         blank = cells.series.is_null() | cells.series.is_in([*BLANKS, *cells.frame.missing])
         texts = cells.series.filter(~blank) if blank.any() else cells.series
-        first = (parse(text, decimal) for text in texts.head(3))
-        if not all(found and not found[1] for found in first):  # Arrow is slow to refuse a column
-            return None
+        if cells.frame.is_pandas and texts.str.contains("_", literal=True).any():
+            return None  # Python takes "2024_01" for a number
         if decimal == ",":
             texts = texts.str.replace_all(".", "?", literal=True)
             texts = texts.str.replace_all(",", ".", literal=True)
@@ -96,6 +105,14 @@ def _is_money(unit: str) -> bool:
     return _IS_CURRENCY.fullmatch(unit) is not None
 
 
+def _count_units(texts: Iterable[tuple[str, int]], decimal: str) -> Counter[str]:
+    units: Counter[str] = Counter()
+    for text, count in texts:
+        if found := parse(text, decimal):
+            units[ANY_UNIT if found == (0, "") else found[1]] += count
+    return units
+
+
 def is_boolean(cells: Cells) -> bool:
     if cells.kind in ("string", "other"):
         return bool(cells.sample) and all(text.lower() in _TRUTHS for text in cells.sample)
@@ -113,14 +130,16 @@ def is_numeric(cells: Cells) -> bool:
         return cells.kind == "number"
     if is_plain(cells) or not cells.sample:
         return True
-    decimal = _decimal(cells)
-    units = Counter(found[1] for text in cells.sample if (found := parse(text, decimal)))
+    units = _count_units(cells.sample.items(), _decimal(cells))
     del units[TRUTH]
-    bare = sum(count for unit, count in units.items() if unit in ("", "%") or _is_money(unit))
-    share = np.cumsum([0, *sorted(units.values(), reverse=True)[:MAX_UNITS]]) / len(cells.sample)
-    if 2 * bare > len(cells.sample) or 1 in share[:2]:
+    total = sum(count for text, count in cells.sample.items() if _unit(text) not in units)
+    is_bare = {unit: unit in ("", "%", ANY_UNIT) or _is_money(unit) for unit in units}
+    if 2 * sum(count for unit, count in units.items() if is_bare[unit]) > total:
         return True
-    return bool(share[-1] > CLEAR_MAJORITY) and len(set(cells.sample)) > MANY_VALUES
+    total -= units.pop(ANY_UNIT, 0)
+    counts = [count for _, count in units.most_common(MAX_UNITS)]
+    is_untidy = sum(counts) > CLEAR_MAJORITY * total and len(cells.sample) > MANY_VALUES
+    return counts == [total] or is_untidy
 
 
 @dataclass(frozen=True)
@@ -137,10 +156,9 @@ class Notation:
         if is_plain(cells):
             return cls(cells.frame.decimal or ".")
         decimal = _decimal(cells)
-        units: Counter[str] = Counter()
-        for text, count in zip(cells.texts, np.bincount(cells.codes).tolist(), strict=False):
-            if (found := parse(text, decimal)) and (found[0] or found[1]):  # 0 needs no unit
-                units[found[1]] += count
+        counts = np.bincount(cells.codes).tolist()
+        units = _count_units(zip(cells.texts, counts, strict=False), decimal)
+        del units[ANY_UNIT]
         ranked = sorted(units, key=lambda unit: (-units[unit], unit)) or [""]
         if ranked[0] == "" or _is_money(ranked[0]):  # so "12o" is a slip, and "12" is "£12"
             ranked = [unit for unit in ranked if unit == "%" or _is_money(unit)] or [""]

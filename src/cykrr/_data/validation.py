@@ -80,9 +80,8 @@ def _frame_values(frame: Frame, name: str, is_series: bool) -> Array:
             _refuse_non_number(name, values[codes[row]], place(row, j))
         return np.array(values, dtype=np.float64)[codes]
 
-    if frame.is_pandas and all(dtype.kind in "fiub" for dtype in frame.native.dtypes):
-        table: Array = frame.native.to_numpy(np.float64, na_value=np.nan)  # often without a copy
-    else:
+    table = frame.matrix
+    if table is None:
         table = np.empty((len(frame), len(frame.labels)), order="F")
         for j in range(table.shape[1]):
             table[:, j] = column(j)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from cykrr._estimators.cv import KernelLike, KRRModelCV, Switch
 from cykrr._estimators.params import Params
 from cykrr._estimators.probabilities import Link, log_softmax
 from cykrr._fitted import storage
-from cykrr._types import Array, FilePath, Index, Seed, TableLike
+from cykrr._types import Array, FilePath, Index, Input, Seed, TableLike
 from cykrr.errors import ShapeMismatchError
 
 
@@ -322,14 +323,25 @@ def _validation_codes(validation: tuple[TableLike, ArrayLike], classes: Classes)
     return codes
 
 
+@dataclass(frozen=True)
+class _ByClass:
+    """A splitter that is shown the classes, in place of the targets of ±1."""
+
+    splitter: Any
+    codes: Index
+
+    def split(self, X: Input, y: Input, groups: Input) -> Any:
+        return self.splitter.split(X, self.codes, groups)
+
+
 def _splits(cv: Any, codes: Index, groups: ArrayLike | None) -> Any:
-    """`cv`, made to see the classes: unshuffled folds of sorted rows would each miss a class."""
-    if isinstance(cv, int) and groups is None and 2 <= cv <= len(codes):
-        folds = np.argsort(np.argsort(codes, kind="stable")) % cv
+    """A number of folds splits each class into runs, or rows sorted by class would lose one."""
+    if isinstance(cv, int | np.integer) and groups is None and 2 <= cv <= len(codes):
+        dealt = np.arange(len(codes)) % cv
+        folds = np.empty_like(codes)
+        folds[np.argsort(codes, kind="stable")] = dealt[np.lexsort((dealt, np.sort(codes)))]
         return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(cv)]
-    if hasattr(cv, "get_n_splits"):
-        return list(cv.split(np.empty((len(codes), 0)), codes, groups))
-    return cv
+    return _ByClass(cv, codes) if hasattr(cv, "split") and not isinstance(cv, str) else cv
 
 
 def _calibrate(search: KRRModelCV, classes: Classes, codes: Index, weights: Array | None) -> Link:
