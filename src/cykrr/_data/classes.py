@@ -51,6 +51,8 @@ def as_class_labels(y: Input, name: str = "y") -> NDArray[Any]:
         labels = labels[:, 0]
     if labels.ndim != 1:
         raise ValueError(f"{name} must have one class for each row, not shape {labels.shape}")
+    if labels.dtype.kind == "c":
+        raise ValueError(f"{name} holds complex numbers. Complex data not supported: use text.")
     blank = np.array(list(map(_is_blank, labels))) if labels.dtype == object else labels != labels
     if blank.any():
         raise ValueError(f"{name} is blank or NaN at row {blank.argmax()}. Drop that row.")
@@ -75,7 +77,7 @@ class Classes:
     def learn(cls, labels: NDArray[Any]) -> Self:
         found = _sorted(labels)
         for label in found.tolist():
-            if isinstance(label, complex) or (isinstance(label, float) and not label.is_integer()):
+            if isinstance(label, float) and not label.is_integer():
                 raise ValueError(
                     f"Unknown label type: y is continuous, with values such as {label}. "
                     "Use KRRModelCV to predict numbers, or give the classes as text."
