@@ -4,6 +4,7 @@ from importlib import import_module
 from types import ModuleType
 
 from cykrr import datasets, linalg, metrics
+from cykrr._estimators.classifier import KRRClassifierCV
 from cykrr._estimators.cv import KRRModelCV
 from cykrr._estimators.loading import load
 from cykrr._estimators.model import KRRModel
@@ -27,6 +28,7 @@ __all__ = [
     "AdditiveChi2",
     "Chi2",
     "Cosine",
+    "KRRClassifierCV",
     "KRRFitError",
     "KRRModel",
     "KRRModelCV",

@@ -11,9 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from cykrr._data.frames import Frame, as_frame, as_labels, series_as_frame
-from cykrr._data.frames import Labels as Labels
-from cykrr._data.frames import label_positions as label_positions
+from cykrr._data.frames import Frame, Labels, as_frame, series_as_frame
 from cykrr._runtime.simd import core
 from cykrr._types import Array, Index, Input, Rows
 from cykrr.errors import ShapeMismatchError
@@ -294,31 +292,3 @@ def column_labels(X: Input) -> Labels | None:
     """A data frame's column labels."""
     frame = as_frame(X)
     return None if frame is None else frame.labels
-
-
-def as_queries(X: Input, n_features: int, labels: Labels | None) -> tuple[Any, bool]:
-    """A 2-D table whose columns are in the fitted order, and whether X was a single 1-D row."""
-    table = as_table(X if labels is None or type(X) is np.ndarray else _by_name(X, labels), "X")
-    single = table.ndim == 1
-    if single:
-        table = table[None]
-    if table.ndim != 2:
-        raise ValueError(f"X must be one row or a 2-D table of rows, but has shape {table.shape}")
-    if table.shape[1] != n_features:
-        is_column = single and n_features == 1
-        hint = " A 1-D X is one row; for many, pass X.reshape(-1, 1)." if is_column else ""
-        raise ValueError(
-            f"X has {table.shape[1]} features, but cykrr is expecting {n_features} features "
-            f"as input, as in the fit.{hint}"
-        )
-    return table, single
-
-
-def _by_name(X: Input, labels: Labels) -> Input:
-    """The fitted columns of a data frame, or of a pandas row whose entries have names."""
-    frame = as_frame(X)
-    if frame is None and hasattr(X, "iloc"):
-        names = as_labels(X.index)
-        if set(names) == set(labels) or all(isinstance(name, str) for name in names):
-            return X.iloc[label_positions(labels, names)]
-    return X if frame is None else frame.select(label_positions(labels, frame.labels))

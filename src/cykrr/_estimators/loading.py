@@ -2,19 +2,27 @@
 
 from typing import Any
 
+from cykrr._estimators.classifier import KRRClassifierCV
 from cykrr._estimators.model import KRRModel
 from cykrr._fitted import storage
 from cykrr._types import FilePath
 
 
-def load_with_attachment(path: FilePath) -> tuple[KRRModel, dict[str, Any] | None]:
+def load_with_attachment(
+    path: FilePath,
+) -> tuple[KRRModel | KRRClassifierCV, dict[str, Any] | None]:
     saved = storage.load(path)
     model = KRRModel(**saved.params)
     model._fitted = saved.state
-    return model, saved.attachment
+    if saved.classes is None:
+        return model, saved.attachment
+    try:
+        return KRRClassifierCV._from_saved(model, saved.classes), saved.attachment
+    except (LookupError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged ({error}). Save the model again.") from error
 
 
-def load(path: FilePath) -> KRRModel:
+def load(path: FilePath) -> KRRModel | KRRClassifierCV:
     """Open a model file, of any format version so far.
 
     Parameters
@@ -24,7 +32,7 @@ def load(path: FilePath) -> KRRModel:
 
     Returns
     -------
-    KRRModel
+    KRRModel or KRRClassifierCV
         The fitted model. A tuned one comes back with the parameters that its search chose.
 
     Raises

@@ -12,7 +12,7 @@ import numpy as np
 
 from cykrr._types import Array, Index
 
-# Each was set by the test log loss on a dozen tables, which is flat for a factor of 3 either way.
+# On eight tables, a factor of 3 in any of these moved the mean test log loss by at most 2%.
 LOG_FLOOR = 0.1  # the estimate of p below which its logarithm turns linear
 IMAGINED_ERRORS = 1.0  # rows spread over the wrong classes, so that no probability is 0 or 1
 BIAS_PENALTY = 4.0
