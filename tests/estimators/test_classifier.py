@@ -84,7 +84,7 @@ def test_labels_of_any_type_survive_a_file(labels, tmp_path):
     model.save(tmp_path / "model.krr")
     for each in (model, cykrr.load(tmp_path / "model.krr"), pickle.loads(pickle.dumps(model))):
         assert each.classes_.dtype == labels.dtype
-        assert each.class_weight == weights
+        assert each.class_weight.items() >= weights.items()
         assert_array_equal(each.predict(X), labels[expected.predict(X)])
         assert_allclose(each.predict_proba(X), expected.predict_proba(X))
         assert each.score(X, labels[y]) == expected.score(X, y)

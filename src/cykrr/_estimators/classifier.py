@@ -255,8 +255,9 @@ standardize, encode, solver, n_centers, max_memory, n_threads, random_state, pro
 
     def _saved(self) -> storage.Saved:
         regression, classes, link = self._state
-        given = self.class_weight
-        weights = list(given.items()) if isinstance(given, Mapping) else given
+        weights: Any = self.class_weight
+        if isinstance(weights, Mapping):
+            weights = [weights.get(label, 1) for label in classes.labels.tolist()]
         record = classes.to_json() | link._asdict() | {"class_weight": weights}
         return regression._saved()._replace(classes=record)
 
@@ -269,8 +270,10 @@ standardize, encode, solver, n_centers, max_memory, n_threads, random_state, pro
         if shapes != ((2,), (len(classes),), n_targets):
             raise ValueError("its classes do not match its targets")
         params, weights = regression.get_params(), record["class_weight"]
+        if isinstance(weights, list):
+            weights = dict(zip(classes.labels.tolist(), weights, strict=True))
         model = cls(
-            class_weight=dict(weights) if isinstance(weights, list) else weights,
+            class_weight=weights,
             alphas=np.unique(params["alpha"]).tolist(),
             alpha_per_target=np.size(params["alpha"]) > 1,
         )

@@ -10,7 +10,7 @@ from cykrr._types import FilePath
 
 def load_with_attachment(
     path: FilePath,
-) -> tuple[KRRModel | KRRClassifierCV, dict[str, Any] | None]:
+) -> tuple[Any, dict[str, Any] | None]:
     saved = storage.load(path)
     model = KRRModel(**saved.params)
     model._fitted = saved.state
@@ -40,4 +40,5 @@ def load(path: FilePath) -> KRRModel | KRRClassifierCV:
     ValueError
         If the file is truncated, damaged, foreign, or from a newer release.
     """
-    return load_with_attachment(path)[0]
+    model: KRRModel | KRRClassifierCV = load_with_attachment(path)[0]
+    return model
