@@ -209,6 +209,17 @@ class KRRModelCV(Regressor):
         return alphas.copy() if self._found.options.alpha_per_target else float(alphas[0])
 
     @property
+    def kernel_weights_(self) -> Array:
+        """The learned weights of a sum of kernels, which add up to 1.
+
+        Their shape is (parts,), or (t, parts) with `alpha_per_target`.
+        """
+        weights = getattr(self._state.space.kernel, "weights", None)
+        if weights is None:
+            raise AttributeError("kernel_weights_ exists for a sum of kernels, such as a + b")
+        return np.array(weights, ndmin=1 + self._found.options.alpha_per_target)
+
+    @property
     def best_error_(self) -> float:
         """The error to expect on new rows: the MAE if `scoring` is "mae", and else the RMSE.
 

@@ -11,6 +11,7 @@ from cykrr._data.validation import Data
 from cykrr._methods.choose import make_space, streamed_space
 from cykrr._methods.state import FeatureSpace
 from cykrr._runtime.run import Run
+from cykrr._tuning import composites
 from cykrr._tuning.crossval import CrossValidation
 from cykrr._tuning.options import SearchOptions
 from cykrr._types import Array, Index, Input
@@ -68,8 +69,10 @@ def _scalings(kernel: Kernel, is_open: bool, options: SearchOptions, X: Any) -> 
         return (options.standardize,)
     is_dense = isinstance(X, np.ndarray)
     needs = ["standardize"] if is_dense else ["standardize", "standardize_sparse"]
-    if not (is_open or kernel._is_linear) or any(map(kernel._refusal, needs)):
+    if any(map(kernel._refusal, needs)):
         return (False,)
+    if not (is_open or kernel._is_linear):
+        return composites.scalings(kernel)
     learns = options.per_feature is not False and X.shape[1] <= FEW_FEATURES
     return (True,) if learns or X.shape[1] == 1 else (True, False)
 

@@ -10,7 +10,7 @@ from cykrr._data.scaling import column_moments
 from cykrr._methods.state import FeatureSpace, State
 from cykrr._runtime.simd import core
 from cykrr._tuning.candidates import Candidate, natural_alpha
-from cykrr._tuning.crossval import CrossValidation
+from cykrr._tuning.crossval import CrossValidation, PathResiduals
 from cykrr._tuning.options import SearchOptions
 from cykrr._tuning.path import RidgePath
 from cykrr._types import Array
@@ -116,18 +116,36 @@ class Scoreboard:
         size = 16 * (cv.trained[0].size + cv.held[0].size) + FACTOR_BYTES * cv.rank(curve.space)
         for part in cv.run.batches(len(alphas), 0, size, "alphas"):
             found = path.residuals(alphas[part])
-            held = self._measure(found.held, *cv.held)
-            trained = self._measure(found.trained, *cv.trained)
-            curve.alphas += alphas[part].tolist()
-            curve.rows += self._pool(held, trained).tolist()
-            with np.errstate(over="ignore"):
-                curve.r2 += (1 - ((held[0] / self.scoring.spreads) ** 2).mean(axis=1)).tolist()
-            self._keep_best(alphas[part], held[COLUMNS.index(self.scoring.metric)], found.held)
+            self._tabulate(alphas[part], found)
         self.failure = self.failure or path.failure
+        self._rank(path.state)
+
+    def record(self, candidate: Candidate, state: State, found: PathResiduals) -> None:
+        """Score a fit whose targets have their own alphas, as one row at the median alpha."""
+        unknown = np.full((3, len(state.alphas)), np.inf)
+        self.curves.append(curve := ErrorCurve(candidate, state.space, 0.0, *unknown))
+        self._residuals = np.empty_like(self.cv.held[0])
+        self._tabulate(np.median(state.alphas, keepdims=True), found)
+        curve.best_alphas = state.alphas
+        self._rank(state)
+
+    def _tabulate(self, alphas: Array, found: PathResiduals) -> None:
+        curve = self.curves[-1]
+        held = self._measure(found.held, *self.cv.held)
+        trained = self._measure(found.trained, *self.cv.trained)
+        curve.alphas += alphas.tolist()
+        curve.rows += self._pool(held, trained).tolist()
+        with np.errstate(over="ignore"):
+            curve.r2 += (1 - ((held[0] / self.scoring.spreads) ** 2).mean(axis=1)).tolist()
+        self._keep_best(alphas, held[COLUMNS.index(self.scoring.metric)], found.held)
+
+    def _rank(self, state: State | None) -> None:
+        """Make the latest kernel the best, if it is."""
+        curve = self.curves[-1]
         if curve is self.best or self._beats_best(curve):
             self.best = curve
             self.residuals = self._residuals
-            self.state = path.state
+            self.state = state
 
     def _beats_best(self, curve: ErrorCurve) -> bool:
         """In an automatic search, a linear kernel wins a tie: it is the safest on unusual rows."""

@@ -10,8 +10,9 @@ from cykrr._fitted.calibration import calibrate
 from cykrr._methods.state import State
 from cykrr._runtime.run import Run
 from cykrr._solvers import check_size
-from cykrr._tuning import results
+from cykrr._tuning import banded, results
 from cykrr._tuning.candidates import Candidate, read_candidates
+from cykrr._tuning.composites import is_learned
 from cykrr._tuning.crossval import CrossValidation
 from cykrr._tuning.folds import Folds, Validation, leave_one_out, read_groups, read_plan
 from cykrr._tuning.lattice import FIRST_ROWS, LatticeSearch
@@ -20,6 +21,7 @@ from cykrr._tuning.race import race
 from cykrr._tuning.results import Results, Table
 from cykrr._tuning.scores import Scoreboard, Scoring
 from cykrr._types import Input
+from cykrr.kernels.catalog import as_kernel
 
 
 def _learn_scales(
@@ -59,7 +61,17 @@ def _score_all_rows(
     check_size(rank, cv.settings.solver, cv.run)  # before the samples, not after them
     if options.cv is None and (lattice.is_automatic(candidates) or cv.is_approximate):
         cv = replace(cv, flexible=True)
-    open_, settled = _learn_scales(candidates, cv, options)
+    sums = [each for each in candidates if is_learned(as_kernel(each.given))]
+    open_, settled = _learn_scales([each for each in candidates if each not in sums], cv, options)
+    has_own_alpha = options.has_grid or options.alpha_per_target or options.scoring == "mae"
+    per_target = []
+    for learned in (banded.learn(each, cv, options) for each in sums):
+        if learned.candidate.space.kernel._is_per_target:
+            per_target.append(learned)
+        elif learned.is_whole and not (has_own_alpha or cv.is_approximate):
+            settled.append(learned.candidate)
+        else:
+            open_.append(learned.candidate)
 
     board = Scoreboard(cv.within_reach(rank), scoring)
     searched = lattice.run(open_, cv, scoring) if open_ else board
@@ -78,6 +90,9 @@ def _score_all_rows(
         for candidate in failed or ([] if board.curves else open_):
             lattice.along_gamma(board, candidate)
     board.release()
+    for candidate, _, held in per_target:
+        known = held if board.cv.plan is cv.plan else None
+        board.record(candidate, *banded.fit_and_score(candidate, known, board.cv))
     return board
 
 
