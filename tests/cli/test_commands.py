@@ -14,7 +14,7 @@ FIXED = "--kernel rbf --gamma 0.1 --alpha 0.001"
 
 
 def figures(report, label):
-    return re.search(rf"^  {label} +([\d.]+) +([\d.]+)$", report, re.MULTILINE).groups()
+    return re.search(rf"^  {label} +([\d.]+) +([\d.]+)( |$)", report, re.MULTILINE).groups()[:2]
 
 
 def write_csv(path, *columns):
@@ -30,7 +30,7 @@ def shop():
     ids, cells = [f"item {i}" for i in range(60)], ["", *size[1:]]
     write_csv("shop.csv", ["Item", *ids], ["Size", *cells], ["Price", *price], ["Colour", *colour])
     size[0] = np.median(size[1:])
-    return np.column_stack([size, colour == "blue", colour == "red"]), price
+    return np.column_stack([size, np.arange(60) == 0, colour == "blue", colour == "red"]), price
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def test_groups_are_held_out_together(cli, shop):
     X, y = shop
     out = cli(f"fit shop.csv --target price --group colour -o m {FIXED}").out
     search = cykrr.KRRModelCV(gammas=[0.1], alphas=[0.001], standardize=True, fit_intercept=True)
-    search.fit(X[:, :1], y, groups=X[:, 1])
+    search.fit(X[:, :2], y, groups=X[:, 2])
     assert figures(out, "validation")[0] == f"{search.best_error_:.4f}"
 
 
@@ -134,7 +134,7 @@ def test_predict_encodes_as_fit_did(cli, shop, reference, text):
     Path("new.csv").write_text(text)
     result = cli("predict m new.csv")
     assert result.out.startswith("prediction\n")
-    expected = reference.predict([[10.5, 0, 1], [shop[0][0, 0], 1, 0], [20, 0, 0]])
+    expected = reference.predict([[10.5, 0, 0, 1], [shop[0][0, 0], 1, 1, 0], [20, 0, 0, 0]])
     assert_allclose(np.array(result.rows[1:], float)[:, 0], expected, rtol=1e-9)
     assert "1 blank filled" in result.err
     assert "1 row with an unseen or rare category ('green')" in result.err
@@ -162,7 +162,7 @@ def test_a_late_error_leaves_the_old_output(cli, reference, monkeypatch):
     Path("new.csv").write_text("size,colour\n" + "1,red\n" * 30_000 + "l0,red\n")
     Path("out.csv").write_text("old")
     before = set(Path().iterdir())
-    assert "new.csv: line 30002: 'l0'" in cli.error("predict m new.csv -o out.csv")
+    assert "new.csv: line 30002, column 'Size': 'l0'" in cli.error("predict m new.csv -o out.csv")
     assert Path("out.csv").read_text() == "old"
     assert set(Path().iterdir()) == before
 
@@ -205,4 +205,4 @@ def test_models_saved_from_python(cli):
     assert_allclose(np.array(rows, float), plain.predict(X_test), rtol=1e-12)
     assert "found 6 columns" in cli.error("predict plain reversed.csv")
     Path("gap").write_text("1,2,3,4,5\n1,,3,4,5\n")
-    assert "line 2: column 1 is blank" in cli.error("predict plain gap")
+    assert "line 2, column 1: the cell is blank" in cli.error("predict plain gap")

@@ -1,15 +1,19 @@
 """A table as people save it gives the arrays of the clean one, or an error that names the cause."""
 
+import bz2
 import csv
+import gzip
 import io
+import lzma
 import re
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from cykrr.cli import table as table_module
 from cykrr.cli.arguments import build_parser
@@ -20,16 +24,17 @@ HEADER = "size,lot,price\n"
 BODY = "1.5,a,10.25\n-2,b,20\n3.25,a,30.5\n4,b,40\n"
 CLEAN = HEADER + BODY
 X = [[1.5, 1, 0], [-2, 0, 1], [3.25, 1, 0], [4, 0, 1]]
-Y = [10.25, 20, 30.5, 40]
+Y = [[10.25], [20], [30.5], [40]]
 
 
-def arguments(text, *options):
-    Path("t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return build_parser().parse_args(["fit", "t.csv", "-o", "m", "--target=-1", *options])
+def arguments(text, *options, name="t.csv"):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    target = [] if "--target" in options else ["--target=-1"]
+    return build_parser().parse_args(["fit", name, "-o", "m", *target, *options])
 
 
-def read(text, *options):
-    return read_training(arguments(text, *options))
+def read(text, *options, name="t.csv"):
+    return read_training(arguments(text, *options, name=name))
 
 
 FORMS = {
@@ -87,34 +92,47 @@ def test_headers_and_options(text, options):
     assert_array_equal(rows.y, Y)
 
 
+SUMMED = "a,50,100\nb,60,120\na,75,170\nb,35,90\n"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN + "#DIV/0!,a,1\n", "line 6: '#DIV/0!' in column 'size'"),
-        ("#DIV/0!,a,1\n" + BODY, "line 1: '#DIV/0!' in column 0"),
-        ("oops,a,1\n" + BODY, "line 1: 'oops' .*--header"),
+        ("oops,a,1\n" + BODY, "line 1, column 0: 'oops' .*--header"),
         (CLEAN + "#N/A,1\n", "line 6 has 2 cell"),
-        ("# note\n\n" + CLEAN + "\n5 kg,a,1\n", "line 9: '5 kg'"),
-        (CLEAN + '1,"two\nlines",1\ninf,a,1\n', "line 8: 'inf'"),
-        (CLEAN + "1,a,?\n", r"line 6: '\?' in column 'price'.*--missing"),
-        ("x,y\n?,1\n?,2\n?,3\n1.5,4\n2.5,5\n", r"line 2: '\?' in column 'x'.*--missing"),
-        ("x,y\n1.5,1\n#N/A,2\n#N/A,3\n", "line 3: '#N/A' in column 'x'.*--missing"),
+        ("# note\n\n" + CLEAN + "\n5 kg,a,1\n", "line 9, column 'size': '5 kg'"),
+        (CLEAN + '1,"two\nlines",1\ninf,a,1\n', "line 8, column 'size': 'inf'"),
+        (CLEAN + "1,a,none yet\n", "line 6, column 'price': 'none yet'.*--missing"),
+        (CLEAN + "1,a,\noops,a,1\n", "line 7, column 'size'"),
         (CLEAN + "1,a\n", "line 6 has 2 cell"),
         (CLEAN + "1,5,a,2\n", "line 6 has 4 cell"),
+        (CLEAN + "Second part\n" + BODY, "line 6 has 1 cell"),
         (CLEAN + '1,a,"2\n3,b,4\n', "line 6 opens a quote"),
         (CLEAN + '1,"a,2\n3,"b,4\n', "line 6 opens a quote"),
-        (HEADER + "m,,EUR\n" + BODY, "line 2: 'EUR'.*units"),
+        ('k,x,y\na,1,1\n",2,4\n",3,9\n', "line 3 has a lone quote.*ditto"),
+        (CLEAN + '1,",2\n2,b,3\n3,",4\n', "line 6 has a lone quote.*line 8"),
+        (HEADER + "m,,EUR\n" + BODY, "line 2, column 'price': 'EUR'.*units"),
         ("Sales\n" + BODY, "line 1 has.*title|line 1 has 1"),
         ("Sales,,\na,1,2\nb,3,4\n", "line 1 .* looks like a title"),
+        ("x,y\n1,2,5\n2,3,5\n", "line 2 has 3 cells.*one name short"),
         (CLEAN + "6.75,Total,100.75\n", "line 6 is the total"),
-        ("x;y\n1,5;1\n2,5;2\n1.234;3\n", "line 4: '1.234'.*--decimal"),
+        ("k,x,y\n" + SUMMED + ",220,480\n", "line 6 is the total"),
+        ("k,x,y\nall,220,480\n" + SUMMED, "line 2 is the total"),
+        ("k,x,y\n" + SUMMED + "Total,220,480\nAverage,55,120\n", "line 6 is the total"),
+        ("k,x,y\n" + SUMMED + "Average,55,120\n,,480\n", "line 7 is the total"),
+        ("k,x,y\n" + SUMMED + "Average,55,120\n", "line 6 is the average"),
+        ("x;y\n1,5;1\n2,5;2\n1.25;3\n", "line 4, column 'x': '1.25'.*--decimal"),
         ("x;y\n1.500;1\n12;2\n", "line 2: '1.500' may have decimals or thousands"),
+        ("km;price\n950;800\n1,200;1,100\n", "line 3: '1,200' may have .*--decimal"),
+        ("km\tprice\n950\t800\n1.200\t900\n", "line 3: '1.200' may have .*--decimal"),
+        ("km;price\n950;800 €\n120;1.100 €\n", "line 3: '1.100 €' may have"),
         ('x,y\n"1,500",1\n12,2\n', "line 2: '1,500' may have decimals or thousands"),
-        ('x,y\n"1,500.5",1\n"2,500.5",2\n', "line 2: .*thousands"),
-        ("x,y\n5%,1\n6%,2\n5%,3\n", "line 2: .*percent"),
+        ("x,y\n01/02/2024,1\n03/04/2024,2\n", "line 2, column 'x'.*--day-first"),
+        ("cyl,y\n4,3\n6,4\nrotary,9\n", "line 4, column 'cyl': 'rotary'.*--text 'cyl'"),
         ("0,1,2\n0.5,1.5,2.5\n", "--header or --no-header"),
+        ("country,2000,2010\nChad,1.5,2.5\nPeru,3,4\n", "--header or --no-header"),
         ("x,x,y\n1,2,3\n", "all named 'x'"),
-        ("x,y\n1,a\n2,b\n", "the target, column 'y', is mostly text"),
+        ("x,y\n1,a\n2,b\n", "the target, column 'y', is text such as 'b'"),
         ("", "no rows"),
         ("x,y\n1,\n", "blank in every row"),
         (CLEAN.encode("utf-16"), "--encoding"),
@@ -125,40 +143,137 @@ def test_doubtful_tables_are_refused(text, message):
         read(text)
 
 
-def test_options_settle_doubts():
-    assert read("0,1,2\n0.5,1.5,2.5\n", "--header").y.tolist() == [2.5]
-    assert read("0,1,2\n0.5,1.5,2.5\n", "--no-header").y.tolist() == [2, 2.5]
-    assert read("x;y\n1;1.500\n", "--decimal", ".").y.tolist() == [1.5]
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("0,1,2\n0.5,1.5,2.5\n", ["--header"], [2.5]),
+        ("0,1,2\n0.5,1.5,2.5\n", ["--no-header"], [2, 2.5]),
+        ("x;y\n1;1.500\n", ["--decimal", "."], [1.5]),
+        ("x;y\n1;1.500\n", ["--decimal", ","], [1500]),
+        ("x;y\n1;1,200\n", ["--decimal", "."], [1200]),
+        ("x;y\n0,5;1.500\n", [], [1500]),
+        ("x;y\n1;$1,500\n", [], [1500]),
+        ('x,y\n1,£512\n2,"£6,201.71"\n', [], [512, 6201.71]),
+        ("x,y\n1,2\n2,4\n3,6\n6,12\n", ["--no-totals"], [2, 4, 6, 12]),
+        ("x,y\n1,2\n2,4\n3,6\n", [], [2, 4, 6]),
+        ("x,y\n01/02/2024,1\n03/04/2024,2\n", ["--month-first"], [1, 2]),
+        ("cyl,y\n4,3\n6,4\nrotary,9\n4,1\n", ["--text", "cyl"], [3, 4, 9, 1]),
+        ("country,1990,2000,2010\nChad,1,2,4\nPeru,5,7,8\n", [], [4, 8]),
+        ("country,1990,2000,2010\nChad,1,2,4\nPeru,5,7,8\n", ["--target", "2000"], [2, 7]),
+        ("1990,2000,2010\n1985,1999,2003\n", [], [2010, 2003]),
+        ("5,1,2\n7,8,9\n", ["--target", "1"], [1, 8]),
+        ("k,label\n" + "a,yes\nb,no\n" * 3, [], ["yes", "no"] * 3),
+    ],
+)
+def test_cells_and_options_settle_doubts(text, options, expected):
+    assert read(text, *options).y[:, 0].tolist() == expected
+
+
+def test_the_order_of_day_and_month_is_the_one_given():
+    text = "x,y\n01/02/2024,1\n01/03/2024,2\n"
+    assert read(text, "--day-first").X[:, 0].tolist() == [0, 29]
+    assert read(text, "--month-first").X[:, 0].tolist() == [0, 1]
+
+
+def test_a_mark_is_judged_wherever_it_first_stands(monkeypatch):
+    monkeypatch.setattr(table_module, "BLOCK_CHARS", 0)
+    whole = "x;y\n" + "1;2\n" * 50_000
+    assert read(whole + "3;4,5\n").y[-1, 0] == 4.5
+    with pytest.raises(ValueError, match="line 50002: '4,500' may have"):
+        read(whole + "3;4,500\n")
 
 
 def test_a_hash_inside_a_row_is_text():
     rows = read("lot,y\nlot #3,1\nlot #4,2\n#5,3\nlot #3,4\n")
-    assert rows.schema.features[0].categories == ["#5", "lot #3", "lot #4"]
+    assert [feature.category for feature in rows.columns.features] == ["#5", "lot #3", "lot #4"]
 
 
-@pytest.mark.parametrize("blank", ["", " ", "NA", "nan", "NULL", "?", "-999"])
-def test_blanks_get_the_median_but_a_target_is_not_made_up(blank):
-    missing = [f"--missing={blank}"] if blank in ("?", "-999") else []
-    rows = read(f"x,y\n1,1\n{blank},2\n2,3\n9,4\n100,{blank}\n", *missing)
-    assert_array_equal(rows.X, [[1], [2], [2], [9]])
+def test_a_comment_like_a_row_is_named_and_can_be_kept(capsys):
+    text = "# about, this, table\nunit,area,price\n# 1,50,100\nB,60,120\n# a note\nB,70,130\n"
+    assert read(text).y[:, 0].tolist() == [120, 130]
+    assert "1 row-like comment, starting at line 3; give --no-comments" in capsys.readouterr().err
+    kept = read("unit,area,price\n# 1,50,100\nB,60,120\n", "--no-comments")
+    assert kept.y[:, 0].tolist() == [100, 120]
+
+
+def test_a_footer_is_named(capsys):
+    assert_array_equal(read(CLEAN + "\nSource: the bank, April 2016\nAll rights reserved").X, X)
+    assert "2 footer lines, starting at line 7" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("sep", ", \t")
+def test_r_row_names(sep):
+    rows = (f'"{i}",{row}' for i, row in enumerate(BODY.splitlines(keepends=True), 1))
+    assert_array_equal(read((HEADER + "".join(rows)).replace(",", sep)).X, X)
+
+
+@pytest.mark.parametrize(
+    ("blank", "sep"),
+    [*((text, ",") for text in ["", " ", "NA", "?", "-200", "-200.0", "-2e2"]), ("-200,0", ";")],
+)
+def test_blanks_get_the_median_but_a_target_is_not_made_up(blank, sep):
+    text = "x|y\n1|1\n{0}|2\n2|3\n9|4\n100|{0}\n".replace("|", sep).format(blank)
+    rows = read(text, "--missing", "-200")
+    assert_array_equal(rows.X[:, 0], [1, 2, 2, 9])
     assert rows.summary == "4 rows used, 1 with blanks filled, 1 left out for a blank target"
 
 
-def test_identifiers_are_left_out_and_many_categories_capped():
-    body = "".join(f"{i},r{i},c{i % 200},d{i % 60},{i % 7},1\n" for i in range(600))
-    text = ",name,customer,city,x,y\n" + body
-    rows = read(text)
-    assert [role.split(":")[0] for role in rows.roles] == 3 * ["left out"] + 2 * ["feature"] + [
-        "target"
-    ]
-    assert rows.X.shape == (600, 51)
-    with pytest.raises(ValueError, match="'name' cannot be a feature: text with 600"):
-        read(text, "--features", "name")
+def test_identifiers_and_row_numbers_are_left_out():
+    text = ",name,city,x,y\n" + "".join(f"{i},r{i},d{i % 60},{i % 7},1\n" for i in range(600))
+    roles = [role.split(":")[0] for role in read(text).roles]
+    assert roles == ["left out", "left out", "feature", "feature", "target"]
+    assert_array_equal(read(text, "--features", "0").X[:, 0], np.arange(600))
 
 
-def test_texts_that_look_alike_are_one_category():
-    rows = read("k,y\ncafé au lait,1\ncafe\u0301\xa0au lait ,2\nNA,3\n,4\n")
-    assert rows.schema.features[0].categories == ["", "NA", "café au lait"]
+@pytest.mark.parametrize(
+    ("name", "module"), [("t.csv.gz", gzip), ("t.csv.bz2", bz2), ("T.CSV.XZ", lzma)]
+)
+def test_compressed_text(name, module):
+    data = module.compress(CLEAN.encode())
+    assert_array_equal(read(data, name=name).X, X)
+    with pytest.raises(ValueError, match="is damaged"):
+        read(data[:-9], name=name)
+
+
+def test_parquet():
+    pd = pytest.importorskip("pandas")
+    frame = pd.read_csv(io.StringIO(CLEAN)).set_axis([7, 3, 9, 1])
+    rows = read(frame.to_parquet(), name="t.parquet")
+    assert_array_equal(rows.X, X)
+    assert_array_equal(rows.y, Y)
+    frame.loc[9, "size"] = np.inf
+    with pytest.raises(ValueError, match="row 3, column 'size'"):
+        read(frame.to_parquet(), name="t.parquet")
+
+
+def test_workbook():
+    book = openpyxl.Workbook()
+    book.active.append(["Nothing here"])
+    sheet = book.create_sheet("Sales")
+    for row in [["Sales in May"], [], ["size", "lot", "price"]]:
+        sheet.append(row)
+    for (size, is_a, _), (price,) in zip(X, Y, strict=True):
+        sheet.append([size * 1e-12, "a" if is_a else "b", price])
+    book.save(file := io.BytesIO())
+    rows = read(file.getvalue(), "--sheet", "Sales", name="t.xlsx")
+    assert_allclose(rows.X, np.multiply(X, [1e-12, 1, 1]), rtol=1e-15)
+    assert_array_equal(rows.y, Y)
+    with pytest.raises(ValueError, match=r"the sheets are .*'Sales'"):
+        read(file.getvalue(), "--sheet", "Costs", name="t.xlsx")
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.gz"])
+def test_text_under_another_ending_is_refused(name):
+    with pytest.raises(ValueError, match=name):
+        read(CLEAN, name=name)
+
+
+def test_limits():
+    for start in ("", CLEAN, HEADER + BODY * 2000):
+        with pytest.raises(ValueError, match="limit of 5,000,000 characters"):
+            read(start + "1," * 5_000_000)
+    with pytest.raises(ValueError, match="the limit is 100,000"):
+        read("1," * 100_000 + "1")
 
 
 @pytest.mark.parametrize(
@@ -174,7 +289,7 @@ def test_columns_by_name_or_position(options):
     [
         (["--drop", "cost"], "no column is named 'cost'; the columns are 'size', 'lot'"),
         (["--drop", "3"], "positions run from 0 to 2"),
-        (["--features", "price"], "is the target"),
+        (["--features", "price"], "is a target"),
         (["--drop", "0,1"], "no column is left"),
     ],
 )
@@ -199,12 +314,13 @@ def test_cells_and_lines_do_not_depend_on_blocks(monkeypatch, rows, sep, block_c
     for name in ("SAMPLE_CHARS", "SAMPLE_MIN_ROWS", "BLOCK_CHARS_PER_COLUMN"):
         monkeypatch.setattr(table_module, name, 0)
     monkeypatch.setattr(table_module, "BLOCK_CHARS", block_chars)
+    assume(not any("\n" in note and note.strip(" \t").endswith(sep) for _, note in rows))  # dittos
     file = io.StringIO()
     csv.writer(file, delimiter=sep, lineterminator="\n").writerows([("x", "note"), *rows])
     args = arguments(file.getvalue(), "--sep", sep, "--decimal", ".")
     with open_table(args.table, args, ["x"]) as table:
         block = table.read()
-    assert block.numbers(0).tolist() == [x for x, _ in rows]
+    assert list(map(float, block.text(0).to_pylist())) == [x for x, _ in rows]
     assert block.text(1).to_pylist() == [note.strip() for _, note in rows]
     assert_array_equal(block.lines, np.cumsum([2] + [1 + n.count("\n") for _, n in rows[:-1]]))
 

@@ -1,8 +1,8 @@
-"""The `cykrr` command: a thin layer that turns tables into arrays and results into text.
+"""The `cykrr` command: a thin layer that turns files into tables and results into text.
 
-A table flows through `records` (lines to cells), `layout` (separator, decimal mark, header),
-`table` (blocks of columns) and `features` (roles and encodings). Each command is a module with a
-`run` function, imported only when it is asked for.
+A file flows through `formats` (bytes to text), `records` (lines to cells), `layout` (separator and
+header) and `table` (blocks of columns). What a cell means is for the library's encoder to say.
+Each command is a module with a `run` function, imported only when it is asked for.
 """
 
 import io
@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from cykrr.cli.arguments import build_parser
+from cykrr.cli.report import note
 from cykrr.errors import KRRFitError
 
-EXTRA_OF_MODULE = {"pyarrow": "cli", "matplotlib": "plot"}
+EXTRA_OF_MODULE = {"pyarrow": "cli", "openpyxl": "cli", "matplotlib": "plot"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,5 +47,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str) -> int:
-    print(f"cykrr: error: {message}", file=sys.stderr)
+    note(message, "error")
     return 1

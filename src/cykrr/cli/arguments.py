@@ -2,6 +2,7 @@
 
 import math
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,8 +26,8 @@ def build_parser() -> ArgumentParser:
 
 
 def _add_fit(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("table", type=Path, metavar="TABLE", help="the training rows, as CSV or similar text")
+    add: Callable[..., object] = parser.add_argument
+    add("table", type=Path, metavar="TABLE", help="the training rows; - is standard input")
     add("-o", "--output", type=Path, required=True, metavar="MODEL", help="where to save the model")
     add("--test", type=Path, metavar="TABLE", help="also score the model on this table")
     add(
@@ -36,27 +37,42 @@ def _add_fit(parser: ArgumentParser) -> None:
         help="draw the results to a .png, .svg or .pdf file",
     )
 
-    add = parser.add_argument_group("columns, by name or zero-based position").add_argument
-    add("--target", required=True, metavar="COLUMN", help="the column to predict")
-    for option, summary in (("--features", "use only these"), ("--drop", "use all but these")):
+    columns = parser.add_argument_group("columns, by name or zero-based position")
+    add = columns.add_argument
+    add(
+        "--target",
+        action="append",
+        required=True,
+        metavar="COLUMN",
+        help="the column to predict; repeat it for several. Text makes a classifier",
+    )
+    for option, summary in (
+        ("--features", "use only these"),
+        ("--drop", "use all but these"),
+        ("--text", "read these as categories, whatever they look like"),
+    ):
         add(option, action="extend", nargs="+", default=[], metavar="COLUMN", help=summary)
+    add = columns.add_mutually_exclusive_group().add_argument
     add("--group", metavar="COLUMN", help="hold out together the rows that share a value here")
+    add("--time", metavar="COLUMN", help="tune by predicting later rows from earlier ones")
 
     add = parser.add_argument_group("model (what is not given is tuned)").add_argument
-    add("--kernel", type=str.lower, choices=KERNELS, help="default: the better of rbf, laplacian")
+    add("--kernel", type=str.lower, choices=KERNELS, help="the kind of kernel")
     add("--gamma", type=_from_zero, help="the kernel's scale, on the standardised features")
     add("--alpha", type=_from_zero, help="the ridge penalty")
-    add("--per-feature", action="store_true", help="tune one scale for each feature")
+    add("--per-feature", action=BooleanOptionalAction, help="a scale for each feature")
     add("--n-centers", type=int, metavar="M", help="approximate with M centres, for large tables")
-    add("--no-standardize", dest="standardize", action="store_false", help="keep features' units")
-    add("--no-intercept", dest="intercept", action="store_false", help="fit no constant term")
-    _add_reading(parser)
+    add("--standardize", action=BooleanOptionalAction, help="centre and scale the features")
+    add("--intercept", action=BooleanOptionalAction, help="fit a constant term (default: yes)")
+
+    add = _add_reading(parser)
+    add("--no-totals", dest="totals", action="store_false", help="no row sums the others")
 
 
 def _add_predict(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a model saved by `cykrr fit` or from Python")
-    add("table", type=Path, metavar="TABLE", help="the rows to predict")
+    add("table", type=Path, metavar="TABLE", help="the rows to predict; - is standard input")
     add("-o", "--output", type=Path, metavar="OUT.csv", help="default: standard output")
     add(
         "--keep",
@@ -77,7 +93,8 @@ def _add_predict(parser: ArgumentParser) -> None:
     _add_reading(parser)
 
 
-def _add_reading(parser: ArgumentParser) -> None:
+def _add_reading(parser: ArgumentParser) -> Callable[..., object]:
+    """Returns the function that adds an option to this group."""
     add = parser.add_argument_group("reading tables").add_argument
     add("--sep", type=_separator, help="one character, `tab` or `space` (default: detected)")
     add("--decimal", choices=[".", ","], metavar="MARK", help=". or , (default: detected)")
@@ -88,8 +105,13 @@ def _add_reading(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="TEXT",
-        help="read this as a blank among numbers, like NA, NaN and null",
+        help="read this as a blank, like NA and null; a number matches by value",
     )
+    add("--no-comments", dest="comments", action="store_false", help="read # lines as rows")
+    add("--day-first", action="store_const", const=True, help="01/02/2024 is in February")
+    add("--month-first", dest="day_first", action="store_const", const=False, help="or in January")
+    add("--sheet", metavar="NAME", help="of a workbook (default: the first)")
+    return add
 
 
 def _separator(text: str) -> str:

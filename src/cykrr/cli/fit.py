@@ -1,23 +1,44 @@
 """`cykrr fit`: a table in; a tuned model, a report and perhaps a picture out."""
 
+import sys
 from argparse import Namespace
+from contextlib import redirect_stdout
 from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
-from cykrr import KRRModelCV
+from cykrr import KRRClassifierCV, KRRModelCV
 from cykrr._fitted.storage import save
+from cykrr._types import Index
+from cykrr.cli.formats import STANDARD_STREAM
+from cykrr.cli.order import TUNING_CUTS, forward_folds
 from cykrr.cli.output import check_destination
-from cykrr.cli.report import SCORE_HEADINGS, count, print_table, scores
+from cykrr.cli.report import MAX_LINES, count, figure, print_table, shown
+from cykrr.cli.scores import Tuned, print_scores
 from cykrr.cli.training import Rows, Training, read_test, read_training
 
-DEFAULT_KERNELS = ["rbf", "laplacian"]
+# A given gamma or alpha has units, so the library leaves these to its caller.
+WITH_GIVEN_SETTINGS = {"kernel": ["rbf", "laplacian"], "standardize": True, "fit_intercept": True}
 # Beyond this, leave-one-out takes far longer than the fit: not worth it for given settings.
 MAX_ROWS_TO_SCORE_ALL = 10_000
+EFFECTS_SHOWN = 10
 
 
 def run(args: Namespace) -> None:
-    check_destination(args.output, [args.table, args.test, args.plot])
+    if args.output != STANDARD_STREAM:
+        _run(args, args.output)
+        return
+    with TemporaryDirectory() as folder:
+        with redirect_stdout(sys.stderr):
+            _run(args, Path(folder, "model"))
+        sys.stdout.buffer.write(Path(folder, "model").read_bytes())
+
+
+def _run(args: Namespace, output: Path) -> None:
+    check_destination(output, [args.table, args.test, args.plot])
     if args.plot:
         check_destination(args.plot, [args.table, args.test])
         picture = import_module("cykrr.cli.picture")  # before the fit, in case it is missing
@@ -25,76 +46,102 @@ def run(args: Namespace) -> None:
     test = read_test(args, training) if args.test else None
     _print_data(args, training, test)
     model = _fit(args, training)
+    save(model._saved()._replace(attachment=training.schema.to_json()), output, False)
     _print_settings(args, model, training)
-    _print_scores(args, model, training, test)
-    save(model._saved()._replace(attachment=training.schema.to_json()), args.output, True)
+    print_scores(args, model, training, test)
+    if isinstance(model, KRRModelCV):
+        _print_effects(model, training)
     print(f"\nSaved the model to {args.output}")
     if args.plot:
         picture.draw(args.plot, model, training, test)
         print(f"Saved the picture to {args.plot}")
 
 
-def _fit(args: Namespace, training: Training) -> KRRModelCV:
-    n, split = len(training.y), None
+def _fit(args: Namespace, training: Training) -> Tuned:
+    given = {
+        "kernel": args.kernel,
+        "gammas": None if args.gamma is None else [args.gamma],
+        "alphas": None if args.alpha is None else [args.alpha],
+        "cv": _folds(args, training),
+        "per_feature": args.per_feature,
+        "fit_intercept": args.intercept,
+        "standardize": args.standardize,
+        "n_centers": args.n_centers,
+    }
+    params: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if "gammas" in params or "alphas" in params:
+        params = WITH_GIVEN_SETTINGS | params
+    model = KRRClassifierCV(**params) if training.has_classes else KRRModelCV(**params)
+    y = training.y[:, 0] if training.y.shape[1] == 1 else training.y
+    X: Any = training.frame
+    return model.fit(X, y, groups=training.groups)
+
+
+def _folds(args: Namespace, training: Training) -> list[tuple[Index, Index]] | None:
+    """The rows to hold out, where the library's own choice would not do."""
+    if training.times is not None:
+        if folds := forward_folds(training.times, TUNING_CUTS):
+            return folds
+        raise ValueError("nearly all rows have the same --time, so there are no later rows")
+    n = len(training.y)
     if n > MAX_ROWS_TO_SCORE_ALL and None not in (args.gamma, args.alpha) and not args.group:
         rows = np.random.default_rng(0).permutation(n)
-        split = [(np.sort(rows[n // 10 :]), np.sort(rows[: n // 10]))]
-    model = KRRModelCV(
-        args.kernel or DEFAULT_KERNELS,
-        gammas=None if args.gamma is None else [args.gamma],
-        alphas=None if args.alpha is None else [args.alpha],
-        cv=split,
-        per_feature=args.per_feature,
-        fit_intercept=args.intercept,
-        standardize=args.standardize,
-        n_centers=args.n_centers,
-    )
-    return model.fit(training.X, training.y, groups=training.groups)
+        return [(np.sort(rows[n // 10 :]), np.sort(rows[: n // 10]))]
+    return None
 
 
 def _print_data(args: Namespace, training: Training, test: Rows | None) -> None:
     print(f"{args.table}: {training.summary}")
-    roles = [[str(j), training.header.names[j], role] for j, role in enumerate(training.roles)]
-    print_table(roles, "><<")
+    names = training.header.names
+    roles = [[str(j), shown(names[j]), role] for j, role in enumerate(training.roles)]
+    if len(roles) > MAX_LINES:  # the unusual roles matter most
+        roles.sort(key=lambda row: row[2].startswith(("feature", "not among")))
+    print_table(roles, "><<", "column")
     if test:
         print(f"{args.test}: {test.summary}")
+        print_table([[note] for note in test.notes], "<", "column")
+    sys.stdout.flush()
 
 
-def _print_settings(args: Namespace, model: KRRModelCV, training: Training) -> None:
+def _print_settings(args: Namespace, model: Tuned, training: Training) -> None:
     def origin(given: object) -> str:
         return "tuned" if given is None else "given"
 
+    chosen = model.best_params_
     rows = [["kernel", f"{type(model.kernel_).__name__.lower()} ({origin(args.kernel)})"]]
     if np.ndim(model.gamma_):
-        pairs = zip(training.schema.labels, model.gamma_, strict=True)
-        rows += [[f"gamma of {label}", f"{gamma:.6g} (tuned)"] for label, gamma in pairs]
+        rows += [["gamma", "one for each feature (tuned)"]]
     elif model.gamma_ is not None:
         rows += [["gamma", f"{model.gamma_:.6g} ({origin(args.gamma)})"]]
     rows += [
         ["alpha", f"{model.alpha_:.6g} ({origin(args.alpha)})"],
-        ["standardize", "yes" if args.standardize else "no"],
-        ["intercept", "yes" if args.intercept else "no"],
-        ["fit", "exact" if args.n_centers is None else count(model.X_fit_.shape[0], "centre")],
+        ["standardize", "yes" if chosen["standardize"] else "no"],
+        ["intercept", "yes" if chosen["fit_intercept"] else "no"],
+        ["fit", "exact" if args.n_centers is None else f"up to {count(args.n_centers, 'centre')}"],
     ]
+    if args.per_feature:
+        pairs = zip(training.columns.features, model.gamma_, strict=True)
+        rows += [[f"gamma of {feature.name}", f"{gamma:.6g} (tuned)"] for feature, gamma in pairs]
     print("\nSettings")
-    print_table(rows, "<<")
+    print_table(rows, "<<", "feature")
 
 
-def _print_scores(
-    args: Namespace, model: KRRModelCV, training: Training, test: Rows | None
-) -> None:
-    held_out = ~np.isnan(model.cv_predictions_)
-    y, mean = training.y[held_out], training.y.mean()
-    rows = [
-        SCORE_HEADINGS,
-        scores("train", training.y, model.predict(training.X)),
-        scores("validation", y, model.cv_predictions_[held_out]),
-        scores("baseline (the mean)", y, np.full_like(y, mean)),
-    ]
-    if test:
-        rows.append(scores("test", test.y, model.predict(test.X)))
-        rows.append(scores("test baseline", test.y, np.full_like(test.y, mean)))
-    method = f"by leaving one {'group' if args.group else 'row'} out"
-    method = method if held_out.all() else f"on {count(len(y), 'held-out row')}"
-    print(f"\nScores, with validation {method}")
-    print_table(rows, "<>>")
+def _print_effects(model: KRRModelCV, training: Training) -> None:
+    try:
+        effects = model.effects()
+    except (ValueError, MemoryError) as cause:
+        print(f"\nEffects are left out: {cause}")
+        return
+    names = effects["feature"]
+    effect, error, importance = (
+        effects[key].reshape(len(names), -1) for key in ("effect", "std_error", "importance")
+    )
+    for j, target in enumerate(training.target_names):
+        ranked = np.lexsort((-np.abs(effect[:, j]), -importance[:, j]))
+        ranked = ranked[(effect[ranked, j] != 0) | (error[ranked, j] != 0)]  # not the baselines
+        rows = [
+            [str(names[i]), *(figure(values[i, j]) for values in (effect, error, importance))]
+            for i in ranked[:EFFECTS_SHOWN]
+        ]
+        print(f"\nEffects on {shown(target)}, per unit or against the commonest category")
+        print_table([["", "effect", "standard error", "importance"], *rows], "<>>>")

@@ -1,25 +1,22 @@
-"""A table's separator, decimal mark and header, judged from its first lines."""
+"""A table's separator and header, judged from its first lines."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
 
-from cykrr.cli.names import Header
+from cykrr._data import numerals
+from cykrr.cli.names import Header, is_position
 from cykrr.cli.records import SPREADSHEET_ERROR, Record, read_records
+from cykrr.cli.report import quote
 
 SEPARATORS = ",\t;| "  # the first wins a tie
-MISSING = ("na", "nan", "null")  # as R, NumPy and databases write a blank
-# What a person would call a number, whether or not it can be read: also 1,234.5 (12) $3 and 4%.
-NUMBER_LIKE = (
-    r"[-+−(]?[$€£]?[-−]?([0-9]+([,.' \xa0"
-    "\u202f"
-    r"][0-9]{3})*([.,][0-9]*)?|[.,][0-9]+)"
-    r"([eEdD][-+]?[0-9]+)?([ \xa0]?[%€)-])?"
-)
-_is_number = re.compile(NUMBER_LIKE).fullmatch
-_is_decimal_or_thousands = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}").fullmatch
+MAX_COLUMNS = 100_000
+COLUMNS_JUDGED = 200  # of a wider table, these first ones show which separator leaves numbers whole
+GAPS = ("na", "n/a", "nan", "null", "inf", "-inf")  # letters, but no name
+YEARS = range(1800, 2101)
 
 
 @dataclass(frozen=True)
@@ -29,63 +26,75 @@ class Options:
     sep: str | None = None
     decimal: str | None = None
     header: bool | None = None
+    comments: bool = True
     encoding: str = "utf-8"
+    sheet: str | None = None
+    day_first: bool | None = None
     missing: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Layout:
     sep: str
-    decimal: str
     header: Header
     header_line: int  # the rows come after this line; 0 without a header
-    filled_width: int  # the width without the empty columns that trailing separators leave
 
 
-def detect_layout(lines: Sequence[str], options: Options, names: Sequence[str]) -> Layout:
-    """`names` are columns that the caller will ask for: a row that has them is the header."""
-    sep = options.sep or max(SEPARATORS, key=lambda sep: _merit(lines, sep))
-    records, width = _sample(lines, sep)
+def detect_layout(
+    lines: Sequence[str], options: Options, names: Sequence[str], specs: Sequence[str]
+) -> Layout:
+    """A row is the header if it has all the `names`, and the `specs` that are no positions."""
+    sep = options.sep or max(SEPARATORS, key=lambda sep: _merit(lines, sep, options.comments))
+    records, width = _sample(lines, sep, options.comments)
     if not records:
-        list(read_records(lines, sep))  # raises if a quote is the cause
+        list(read_records(lines, sep, options.comments))  # raises if a quote is the cause
         raise ValueError("there are no rows; the file is empty, or all comments")
+    if width > MAX_COLUMNS:
+        raise ValueError(f"there are {width:,} columns, and the limit is {MAX_COLUMNS:,}")
     header = None
     if options.header is not False:
+        names = [*names, *(spec for spec in specs if not is_position(spec, width))]
         header = _find_header(records, width, names)
         header = header or _commented_header(lines, sep, records[0], names, options.header)
-        if header is None and options.header:
-            header = records[0]
-        elif header is None:
+        header = header or (records[0] if options.header else _numbered_header(records, width))
+        if header is None:
             _refuse_title(records[0])
-            _refuse_numbered_header(records)
     header_line = header.last_line if header else 0
     rows = [record for record in records if record.line > header_line]
     columns = header.cells if header else [""] * width
-    filled = [j for row in (columns, *(r.cells for r in rows)) for j, c in enumerate(row) if c]
-    decimal = options.decimal or _find_decimal(rows, sep)
-    return Layout(sep, decimal, Header(columns), header_line, min(max(filled) + 1, len(columns)))
+    if len(columns) == width - 1 and _has_row_names(lines, rows):
+        columns = ["", *columns]
+    filled = max(j for row in (columns, *(r.cells for r in rows)) for j, c in enumerate(row) if c)
+    return Layout(sep, Header(columns, min(filled + 1, len(columns))), header_line)
 
 
-def _sample(lines: Sequence[str], sep: str) -> tuple[list[Record], int]:
+@lru_cache(maxsize=1 << 14)
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number under either decimal mark, with no word beside it."""
+    return not cell[-1:].isalpha() and bool(numerals.decimal_marks(cell))
+
+
+def _sample(lines: Sequence[str], sep: str, comments: bool) -> tuple[list[Record], int]:
     """The rows without comments, and their usual width."""
     records: list[Record] = []
     with suppress(ValueError):  # a wrong separator, or the sample's end, may cut a quoted cell
-        records.extend(read_records(lines, sep))
+        found = read_records(lines, sep, comments)
+        records.extend(record for record in found if any(record.cells) and not record.is_comment)
     certain = [record for record in records if not record.may_be_comment] or records
     widths = Counter(len(record.cells) for record in certain)
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     return [r for r in records if len(r.cells) == width or not r.may_be_comment], width
 
 
-def _merit(lines: Sequence[str], sep: str) -> tuple[int, bool, int]:
+def _merit(lines: Sequence[str], sep: str, comments: bool) -> tuple[int, bool, int]:
     """The right separator gives rows of one width, and leaves numbers whole."""
     if not any(sep in line for line in lines) and sep != " ":
         return 0, False, 0
-    records, width = _sample(lines, sep)
-    rows = [record.cells for record in records if len(record.cells) == width > 1]
+    records, width = _sample(lines, sep, comments)
+    rows = [record.cells[:COLUMNS_JUDGED] for record in records if len(record.cells) == width > 1]
     if sep == " ":
         rows = [row for row in rows if not any(cell.endswith((",", ";")) for cell in row)]
-    digits = sum(len(cell) for row in rows for cell in row if _is_number(cell))
+    digits = sum(len(cell) for row in rows for cell in row if is_number(cell))
     if not rows or (sep == " " and not digits):  # spaces between words separate nothing
         return 0, False, 0
     return len(rows), sep == "\t", digits
@@ -94,20 +103,19 @@ def _merit(lines: Sequence[str], sep: str) -> tuple[int, bool, int]:
 def _find_header(records: list[Record], width: int, names: Sequence[str]) -> Record | None:
     """The first well-filled row (those above are titles) or the very first, if it reads as names.
 
-    It does if it has the names asked for, or mostly words above the columns of numbers.
+    It does if it has the names asked for, or mostly words above the columns of numbers. Where
+    there are none, it does if the columns that repeat their values never repeat its cells.
     """
     full = [record for record in records if len(record.cells) == width]
-    numeric = [
-        sum(1 for cell in column if _is_number(cell)) >= max(1, sum(map(_is_word, column)))
-        for column in zip(*(record.cells for record in full), strict=True)
-    ]
+    columns = list(zip(*(record.cells for record in full), strict=True))
+    numeric = [sum(map(is_number, cells)) >= max(1, sum(map(_is_word, cells))) for cells in columns]
     filled = [r for r in full if 2 * sum(map(bool, r.cells)) > width and not r.may_be_comment]
     for record in (*filled[:1], records[0]):
-        cells = [cell for cell, wanted in zip(record.cells, numeric, strict=False) if wanted]
-        numbers = sum(1 for cell in cells if _is_number(cell))
-        if _has_names(record, names) or sum(map(_is_word, cells)) > numbers:
+        above = [cell for cell, wanted in zip(record.cells, numeric, strict=False) if wanted]
+        if _has_names(record, names) or sum(map(_is_word, above)) > sum(map(is_number, above)):
             return record
-    return None
+    repeats = [cells.count(cells[0]) for cells in columns if 2 * len(set(cells)) <= len(cells)]
+    return full[0] if not any(numeric) and set(repeats) == {1} else None
 
 
 def _commented_header(
@@ -115,10 +123,34 @@ def _commented_header(
 ) -> Record | None:
     """A header such as `# x,y`, which NumPy writes. With spaces, any sentence might pass for it."""
     above = lines[first.line - 2].lstrip("# ") if first.line > 1 else ""
-    for record in read_records([above], sep, first.line - 1):
+    for record in read_records([above], sep, False, first.line - 1):
         is_meant = expected or (sep != " " and _has_names(record, names))
-        if is_meant and len(record.cells) == len(first.cells):
+        if is_meant and any(record.cells) and len(record.cells) == len(first.cells):
             return record
+    return None
+
+
+def _numbered_header(records: list[Record], width: int) -> Record | None:
+    """A row of years above other numbers. Where 0, 1, 2 or years may also be data, an error."""
+    full = [r for r in records if len(r.cells) == width and any(map(is_number, r.cells))]
+    first, *rest = full or records[:1]
+    numbered = [j for j, cell in enumerate(first.cells) if is_number(cell)]
+    cells = [first.cells[j] for j in numbered]
+    below = [row.cells[j] for row in rest for j in numbered if row.cells[j]]
+    if not below or not all(cell.isdecimal() and len(cell) <= 4 for cell in cells):
+        return None
+    steps = {int(b) - int(a) for a, b in pairwise(cells)}
+    are_years = all(map(_is_year, cells)) and (min(steps, default=1) > 0 or max(steps) < 0)
+    years_below = sum(map(_is_year, below)) / len(below)
+    is_long = len(cells) >= 3
+    if are_years and is_long and years_below < 0.5:
+        return first
+    is_run = is_long and steps == {1} and (are_years or cells[0] == "0")
+    if is_run or (are_years and not years_below):
+        raise ValueError(
+            f"line {first.line} ({', '.join(cells[:3])}, ...) may be column names or data;"
+            " give --header or --no-header"
+        )
     return None
 
 
@@ -127,45 +159,16 @@ def _refuse_title(first: Record) -> None:
     text, *rest = first.cells
     if len(rest) > 1 and not any(rest) and _is_word(text):
         raise ValueError(
-            f"line {first.line} ({text!r}) looks like a title; put '# ' before it, or give"
+            f"line {first.line} ({quote(text)}) looks like a title; put '# ' before it, or give"
             " --no-header if it is data"
         )
 
 
-def _refuse_numbered_header(records: list[Record]) -> None:
-    """Columns named 0, 1, 2 (as pandas writes them) or by year look just like a row of data."""
-    first, *rest = ([cell for cell in record.cells if _is_number(cell)] for record in records)
-    if len(first) < 3 or not rest or not all(map(str.isdecimal, first)):
-        return
-    start = int(first[0])
-    is_run = first == [str(start + j) for j in range(len(first))]
-    if is_run and (start == 0 or 1900 <= start <= 2100):
-        raise ValueError(
-            f"line {records[0].line} ({', '.join(first[:3])}, ...) may be column names or data;"
-            " give --header or --no-header"
-        )
-
-
-def _find_decimal(rows: list[Record], sep: str) -> str:
-    """The mark that most numbers end with, not counting those like 1,234 that could be either."""
-    votes: Counter[str] = Counter()
-    doubts = []
-    for record in rows:
-        for cell in filter(_is_number, record.cells):
-            if _is_decimal_or_thousands(cell):
-                doubts.append((record.line, cell))
-            elif marks := re.findall("[.,]", cell):
-                votes.update(marks[-1:] if marks.count(marks[-1]) == 1 else [])
-    if votes:
-        return votes.most_common(1)[0][0]
-    usual = "," if sep == ";" else "."
-    for line, cell in doubts:
-        if usual not in cell:
-            raise ValueError(
-                f"line {line}: {cell!r} may have decimals or thousands; give --decimal"
-                f" '{cell[-4]}' for decimals, or save the table without thousands separators"
-            )
-    return usual
+def _has_row_names(lines: Sequence[str], rows: list[Record]) -> bool:
+    """R starts each row with a quoted name of its own, and gives that column no heading."""
+    are_distinct = len({row.cells[0] for row in rows}) == len(rows)
+    are_quoted = all(lines[row.line - 1].startswith('"') for row in rows)
+    return are_distinct and are_quoted and any(row.cells[-1] for row in rows)
 
 
 def _has_names(record: Record, names: Sequence[str]) -> bool:
@@ -173,6 +176,10 @@ def _has_names(record: Record, names: Sequence[str]) -> bool:
     return bool(names) and all(name in header for name in names)
 
 
+def _is_year(cell: str) -> bool:
+    return len(cell) == 4 and cell.isdecimal() and int(cell) in YEARS
+
+
 def _is_word(cell: str) -> bool:
-    is_gap = cell.lower() in (*MISSING, "n/a", "inf", "-inf") or SPREADSHEET_ERROR.match(cell)
-    return not is_gap and not _is_number(cell) and any(map(str.isalpha, cell))
+    is_gap = cell.lower() in GAPS or SPREADSHEET_ERROR.match(cell)
+    return not is_gap and not is_number(cell) and any(map(str.isalpha, cell))

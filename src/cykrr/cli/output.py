@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from cykrr.cli.formats import STANDARD_STREAM
+
 FORMULA = r"^[=+\-@]"
 SIGNED_NUMBER = r"^[-+][0-9.,]+([eE][-+]?[0-9]+)?$"
 
@@ -18,7 +20,7 @@ def check_destination(path: Path, others: Sequence[Path | None]) -> None:
         raise ValueError(f"{path} is a folder; give the name of a file to write")
     if not path.parent.is_dir():
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
-    for other in filter(None, others):
+    for other in (other for other in others if other and other != STANDARD_STREAM):
         both_exist = path.exists() and other.exists()
         if path.samefile(other) if both_exist else path.resolve() == other.resolve():
             raise ValueError(f"writing {path} would overwrite {other}; choose another name")

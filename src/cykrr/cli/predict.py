@@ -3,56 +3,92 @@
 import sys
 from argparse import Namespace
 from contextlib import nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from cykrr import KRRModel
+from cykrr import KRRClassifierCV, KRRModel
+from cykrr._data.columns import Columns, Tally
 from cykrr._estimators.loading import load_with_attachment
 from cykrr._runtime.files import replacing
-from cykrr.cli.features import Encoder, Feature, Schema
+from cykrr._types import Array
+from cykrr.cli.formats import STANDARD_STREAM
 from cykrr.cli.output import as_inert_text, check_destination, write_header, write_rows
+from cykrr.cli.report import MAX_LINES, count, note, tally_notes
+from cykrr.cli.schema import Schema
 from cykrr.cli.table import open_table
+
+Model = KRRModel | KRRClassifierCV
+ENCODED_CELLS = 4_000_000  # at a time: a short cell of text can become hundreds of features
 
 
 def run(args: Namespace) -> None:
-    if args.output:
+    to_file = args.output not in (None, STANDARD_STREAM)
+    if to_file:
         check_destination(args.output, [args.model, args.table])
-    model, attachment = load_with_attachment(args.model)
-    schema = Schema.from_json(attachment) if attachment else _plain_schema(model)
-    destination = replacing(args.output) if args.output else nullcontext(sys.stdout.buffer)
-    with open_table(args.table, args, schema.names) as table, destination as file:
-        encoder = Encoder(schema, table.layout, schema.locate(table.layout))
+    model, attachment = _load(args.model)
+    if args.interval and isinstance(model, KRRClassifierCV):
+        raise ValueError("a classifier gives probabilities, not intervals; leave out --interval")
+    columns = _columns(model)
+    schema = Schema.from_json(attachment) if attachment else Schema.of_columns(columns)
+    tally = Tally()
+    size = ENCODED_CELLS // len(columns.features) + 1
+    destination = replacing(args.output) if to_file else nullcontext(sys.stdout.buffer)
+    with open_table(args.table, args, schema.header_names) as table, destination as file:
+        used = schema.locate(table.header)
         kept = table.header.find_all(args.keep)
-        for index, block in enumerate(table.blocks()):
-            results = _predict(model, encoder.encode(block), args.interval)
+        pieces = (piece for block in table.blocks() for piece in block.pieces(size))
+        for index, block in enumerate(pieces):
+            with block.naming_lines():
+                X = columns.table(block.frame(used, columns.used), tally)
+            results = _predict(model, X, args.interval, schema)
             if index == 0:
                 names = [table.header.names[j] or f"column_{j}" for j in kept]
                 names = [f"input_{name}" if name in results else name for name in names]
                 write_header(file, [*names, *results])
-            copies = [as_inert_text(block.text(j)) for j in kept]
-            write_rows(file, [*copies, *map(pa.array, results.values())])
-    for note in encoder.notes():
-        print(f"cykrr: note: {note}", file=sys.stderr)
+            write_rows(file, [*(as_inert_text(block.text(j)) for j in kept), *results.values()])
+    for text in tally_notes(tally)[:MAX_LINES]:
+        note(text)
+    if tally.rows_far:
+        note(f"{count(tally.rows_far, 'row')} far outside the training range in all")
 
 
-def _plain_schema(model: KRRModel) -> Schema:
-    """The columns of a model saved from Python: all numbers, perhaps with names."""
-    names = getattr(model, "feature_names_in_", [""] * model.n_features_in_)
-    return Schema([Feature(str(name), j) for j, name in enumerate(names)], len(names))
+def _load(path: Path) -> tuple[Model, dict[str, Any] | None]:
+    if path != STANDARD_STREAM:
+        return load_with_attachment(path)
+    with TemporaryDirectory() as folder:
+        Path(folder, "input").write_bytes(sys.stdin.buffer.read())
+        return load_with_attachment(Path(folder, "input"))
 
 
-def _predict(
-    model: KRRModel, X: NDArray[np.float64], coverage: float | None
-) -> dict[str, NDArray[np.float64]]:
-    """The output's columns by name, numbered if the model has several targets."""
+def _columns(model: Model) -> Columns:
+    """The model's encoding. One that has none takes columns of numbers."""
+    regression = model._state.regression if isinstance(model, KRRClassifierCV) else model
+    columns = regression._state.layout.columns
+    if columns and columns.encoders:
+        return columns
+    return Columns.of_numbers(columns.labels if columns else tuple(range(model.n_features_in_)))
+
+
+def _predict(model: Model, X: Array, coverage: float | None, schema: Schema) -> dict[str, pa.Array]:
+    """The output's columns by name."""
+    if isinstance(model, KRRClassifierCV):
+        probabilities = model.predict_proba(X)
+        classes = list(map(str, model.classes_))
+        likeliest = as_inert_text(pa.array(classes)).take(probabilities.argmax(axis=1))
+        pairs = zip(classes, probabilities.T, strict=True)
+        return {"prediction": likeliest} | {f"probability_{c}": pa.array(p) for c, p in pairs}
     results = {"prediction": model.predict(X)}
     if coverage:
         results["lower"], results["upper"] = model.predict_interval(X, coverage)
     columns = {}
     for name, values in results.items():
         targets = np.reshape(values, (len(X), -1)).T
+        is_named = len(set(schema.target_names) - {""}) == len(targets)
         for j, target in enumerate(targets):
-            columns[name if len(targets) == 1 else f"{name}_{j}"] = target
+            suffix = schema.target_names[j] if is_named else j
+            columns[name if len(targets) == 1 else f"{name}_{suffix}"] = pa.array(target)
     return columns

@@ -1,13 +1,35 @@
 """Figures and aligned tables, as the commands print them."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cykrr import metrics
+from cykrr._data.columns import Tally
 
 SCORE_HEADINGS = ["", "RMSE", "accuracy within 10%"]
+MAX_LINES = 100  # of one table
+NAME_CHARS, CELL_CHARS, MESSAGE_CHARS = 60, 160, 2000
+
+
+def shown(text: str, limit: int = NAME_CHARS) -> str:
+    """A user's text, cut short, and with nothing in it that a terminal would act on."""
+    text = text if len(text) <= limit else f"{text[: limit - 3]}..."
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def quote(text: str) -> str:
+    return f"'{shown(text)}'"
+
+
+def note(message: str, kind: str = "note") -> None:
+    print(f"cykrr: {kind}: {shown(message, MESSAGE_CHARS)}", file=sys.stderr)
+
+
+def tally_notes(tally: Tally) -> list[str]:
+    return [f"column {label!r:.80}: {text}" for label, text in tally.notes().items()]
 
 
 def figure(value: float) -> str:
@@ -25,9 +47,13 @@ def scores(label: str, actual: NDArray[np.float64], predicted: NDArray[np.float6
     return [label, figure(metrics.rmse(actual, predicted)), f"{accuracy:.4f}"]
 
 
-def print_table(rows: Sequence[Sequence[str]], align: str) -> None:
-    """Print indented columns; `align` has a "<" or ">" for each."""
+def print_table(rows: Sequence[Sequence[str]], align: str, noun: str = "row") -> None:
+    """Print indented columns; `align` has a "<" or ">" for each. A row tells of one `noun`."""
+    n_more = len(rows) - MAX_LINES
+    rows = [[shown(cell, CELL_CHARS) for cell in row] for row in rows[:MAX_LINES]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = zip(row, align, widths, strict=True)
         print("".join(f"  {cell:{side}{width}}" for cell, side, width in cells).rstrip())
+    if n_more > 0:
+        print(f"  and {count(n_more, f'more {noun}')}")
