@@ -45,12 +45,12 @@ class Block(NamedTuple):
         return Block(self.X[rows], self.y[rows], self.weights[rows], starts)
 
 
-def _spreads(X: Array, rng: np.random.Generator) -> Array:
+def _spreads(X: Array, pairs: int, rng: np.random.Generator) -> Array:
     """For each column, a usual gap between two values that differ; 0 if none do.
 
     Unlike a deviation, it ignores outliers, and is 1 for an indicator however rare.
     """
-    first, second = rng.integers(len(X), size=(2, min(PAIRS, 4 * len(X))))
+    first, second = rng.integers(len(X), size=(2, pairs))
     gaps = np.sort(np.abs(X[first] - X[second]), axis=0)
     equal = (gaps == 0).sum(axis=0)
     ranks = equal + (SPREAD_QUANTILE * (len(gaps) - 1 - equal)).astype(np.intp)
@@ -86,7 +86,7 @@ class Pool:
 
         X = dense(kernel._encoded(cv.rows(rows)))
         self.n_columns = X.shape[1]
-        spreads = _spreads(X, rng)
+        spreads = _spreads(X, min(PAIRS, room), rng)
         self.features = np.flatnonzero(spreads)  # the others are constant
         self.spreads = spreads[self.features]
         self.X = np.ascontiguousarray((X - X[0])[:, self.features] / self.spreads)

@@ -36,7 +36,10 @@ class RidgePath:
         # A built-in kernel can overflow at one gamma; a function's errors are the caller's to see.
         self._unsolved = ValueError if space.kernel._is_built_in else LinAlgError
         self._rank = cv.rank(space)
-        self._by_features = cv.method(space).by_features
+        method, held = cv.method(space), cv.run.held
+        self._by_features = method.by_features
+        with method.holding(space, cv.compact.data, cv.run):
+            self._row_bytes = cv.run.held - held  # of what a fit or a sweep makes of X
         self._parts: dict[int, RidgePath] = {}
         self._sweep: Sweep | None = None
         with suppress(self._unsolved), np.errstate(all="ignore"):  # each fit will say why
@@ -44,7 +47,7 @@ class RidgePath:
 
     def _sweep_bytes(self, plan: Folds | Validation) -> float:
         rank, n = self._rank, self.cv.data.n_active
-        squares = 8 * (6 if self._by_features else 2) * rank**2
+        squares = 8 * (6 if self._by_features else 2) * rank**2 + self._row_bytes
         if isinstance(plan, Validation):
             return squares
         blocks = 8 * plan.largest**2 * self.cv.run.threads(plan.largest**3)
@@ -60,9 +63,8 @@ class RidgePath:
         rank, run = self._rank, self.cv.run
         size = min(LARGE_FOLD, folds.largest, (3 * len(folds) * rank * (rank + 300)) ** 0.5)
         factor = costs.memory("cholesky", rank, 0)
-        while size > BUNDLE_ROWS and not run.fits(
-            factor + 8 * BLOCK_COPIES * size * max(rank, size)
-        ):
+        row_bytes = 8 * BLOCK_COPIES * max(rank, size)
+        while size > BUNDLE_ROWS and not run.fits(factor + size * row_bytes):
             size /= 2
         return size
 
@@ -94,6 +96,8 @@ class RidgePath:
             found = PathResiduals(*(np.full(shape, np.nan) for shape in shapes))
         # NaN in any fold spreads to every target, so the first speaks for all.
         unsound = np.flatnonzero(np.isnan(found.held[:, 0]).any(axis=1)).tolist()
+        if unsound and not cv.run.fits(2.5 * self._sweep_bytes(plan)):
+            self._sweep = None  # to make room for the fits
         for index in cv.run.track(unsound, "alphas"):
             try:
                 found.trained[index], found.held[index] = self._fit(float(alphas[index]))
@@ -114,7 +118,7 @@ class RidgePath:
         nothing = Validation(data.X[:1], data.y[:1])  # one row shows whether a fit succeeds
         refitted = np.flatnonzero(~closed).tolist()
         size = self._sweep_bytes(nothing) + 48 * data.y.size
-        keep = self._sweep is None and len(refitted) <= KEPT_PATHS
+        keep = self._sweep is None and len(refitted) <= KEPT_PATHS and len(alphas) < self._count
         keep = keep and cv.run.fits(2 * (len(refitted) + 1) * size)
 
         def residuals(fold: int, part: CrossValidation) -> PathResiduals:
@@ -148,7 +152,8 @@ class RidgePath:
                 costs.memory("cholesky", self._rank, 0),
             )
             run.require(size, job, "pass cv=5 or validation=(X_val, y_val)")
-        self.state = state = cv.fit(self.space, alpha)
+        state = cv.fit(self.space, alpha)
+        self.state = replace(state)  # without what it has cached, or will
         trained = self._training_residuals(state, alpha)
         if isinstance(plan, Validation):
             return trained, (plan.y - predictions(state, plan.X, run)).T

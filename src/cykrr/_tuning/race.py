@@ -38,10 +38,18 @@ SLIGHT_OPTIMISM = 1.03  # below it, one Newton step for each fold is as good as 
 LEAST_ROWS = 8
 ENTRY_BYTES = 8  # for each pair of rows in a block
 WORK_BYTES = 24  # and more for the block in hand
+VALUE_BYTES = 64  # for each row and feature
+CURVATURE_BYTES = 80  # for each pair of features, twice over
+MOST_FEATURES = 2000  # each step takes time in their cube
 
 
-def _within_memory(round_: Round, run: Run) -> Round:
-    while not run.fits(2 * (round_.blocks * ENTRY_BYTES + WORK_BYTES) * round_.block_rows**2):
+def _within_memory(round_: Round, features: int, run: Run) -> Round:
+    """With fewer or smaller blocks, if they would take over half of the budget."""
+
+    def size(rows: int, blocks: int) -> int:
+        return rows * (rows * (blocks * ENTRY_BYTES + WORK_BYTES) + blocks * features * VALUE_BYTES)
+
+    while round_.block_rows > LEAST_ROWS and not run.fits(2 * size(*round_[:2])):
         if round_.blocks > 2:
             round_ = round_._replace(blocks=round_.blocks - 1)
         else:
@@ -137,10 +145,17 @@ def race(candidates: list[Candidate], cv: CrossValidation, tied_too: bool) -> li
     pool, run = Pool(cv, candidates[0].space.kernel), cv.run
     if len(pool) < LEAST_ROWS or not (pool.X.size and pool.y.size):
         return []
+    if len(pool.features) > MOST_FEATURES:
+        raise ValueError(
+            f"per_feature takes at most {MOST_FEATURES:,} features, but X has "
+            f"{len(pool.features):,}. Leave it out, or use fewer."
+        )
+    if not run.fits(CURVATURE_BYTES * len(pool.features) ** 2):
+        return []
     first = SMALL_ROUND if len(pool) <= SMALL_ROUND.block_rows else FIRST_ROUND
     field: list[Scales] = []
     for round_ in run.track([first, *LATER_ROUNDS], "scales", ends_early=True):
-        size, count, steps, survivors, chance = _within_memory(round_, run)
+        size, count, steps, survivors, chance = _within_memory(round_, len(pool.features), run)
         steps = max(steps, min(int(LAST_STEPS / len(pool) ** 3), 12) * (size >= len(pool)))
         blocks = pool.blocks(size, count, field[0].relevance if field else np.ones(pool.X.shape[1]))
         if not blocks:

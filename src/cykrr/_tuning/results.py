@@ -38,11 +38,7 @@ class Results:
     def metric(self) -> str:
         return "mae" if self.options.scoring == "mae" else "rmse"
 
-    # What `plot` reads.
     surface = property(lambda self: self.table)
-    surface_rows = float("inf")
-    family = property(lambda self: self.candidate.given)
-    per_feature = property(lambda self: self.options.per_feature)
 
     @property
     def was_searched(self) -> bool:
