@@ -34,6 +34,13 @@ def _kernel(space: FeatureSpace) -> PerTargetSum:
     return cast(PerTargetSum, space.kernel)
 
 
+def for_repeated_targets(space: FeatureSpace, count: int) -> FeatureSpace:
+    """The space of any model, for a y that holds this many copies of its targets side by side."""
+    if not space.kernel._is_per_target:
+        return space
+    return replace(space, kernel=space.kernel._with(weights=_kernel(space).weights * count))
+
+
 def _sharing_weights(space: FeatureSpace) -> list[Index]:
     """The targets that have each distinct row of weights."""
     groups: dict[tuple[float, ...], list[int]] = {}

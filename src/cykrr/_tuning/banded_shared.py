@@ -70,7 +70,8 @@ class SharedSearch:
         self.sample = sample
         self._targets = sample.run.rng().permutation(sample.n_targets)[:MOST_TARGETS]
         self._ends = np.cumsum([len(parts), *(len(part.gammas) for part in parts)])
-        self._latest: dict[int, tuple[bytes, Matrix]] = {}
+        self._stack = np.empty((len(parts), sample.size, sample.size))
+        self._latest: dict[int, tuple[bytes, Matrix]] = {}  # by part, after its scales
         logs = np.zeros(self._ends[-1] - len(parts)) if start is None else np.hstack(start.logs)
         self._x = np.append(np.zeros(len(parts)), logs)
         self._levels = Levels.of(self._matrices(self._x))
@@ -99,26 +100,26 @@ class SharedSearch:
         return self._levels.from_multiples(np.asarray(signals) * self.sample.size)
 
     def _matrices(self, x: Array) -> list[Matrix]:
+        """Their values lie in `_stack`. Only those whose scales have moved are made again."""
         for index, logs in enumerate(self._split(x)[1:]):
             if index not in self._latest or self._latest[index][0] != logs.tobytes():
-                self._latest[index] = (
-                    logs.tobytes(),
-                    self.sample.matrix(self._parts[index].at(logs)),
-                )
+                matrix = self.sample.matrix(self._parts[index].at(logs))
+                self._stack[index] = matrix.values
+                self._latest[index] = logs.tobytes(), matrix._replace(values=self._stack[index])
         return [matrix for _, matrix in self._latest.values()]
 
     def _model(self, x: Array, *, with_slopes: bool) -> Quadratic:
         levels, *all_logs = self._split(x)
         matrices = [each.values for each in self._matrices(x)]
         multiples = self._levels.multiples(levels)
-        K = weighted_sum(np.stack(matrices), multiples, self.sample.run)
+        K = weighted_sum(self._stack, multiples, self.sample.run)
         changes, slopes = [], []
         if with_slopes:
-            changes, slopes = list(matrices), list(self._levels.slopes(levels))
+            changes, slopes = matrices, list(self._levels.slopes(levels))
             for index, logs in enumerate(all_logs):
                 for moved in logs + DIFFERENCE * np.eye(len(logs)):
                     nearby = self.sample.matrix(self._parts[index].at(moved))
-                    changes.append(nearby.values - matrices[index])
+                    changes.append(nearby.values - self._stack[index])
                     slopes.append(multiples[index] / DIFFERENCE)
         errors = self.sample.errors(K, self._targets, changes)
         model = Quadratic.of(errors, np.array(slopes), pooled=True)
