@@ -269,6 +269,8 @@ def test_refusals():
     X, _, y = semilinear(40)
     with pytest.raises(ValueError, match="does not work with n_centers"):
         KRRModelCV(SEMILINEAR, alpha_per_target=True, n_centers=10).fit(X, y)
+    with pytest.raises(MemoryError, match="fewer targets"):
+        KRRModelCV(SEMILINEAR, alpha_per_target=True, max_memory="2MB").fit(X, np.tile(y, 500))
     with pytest.raises(ValueError, match="would ignore gammas"):
         KRRModelCV(SEMILINEAR, gammas=[1, 2]).fit(X, y)
     found = KRRModelCV(SEMILINEAR, alpha_per_target=True).fit(X, y).kernel_

@@ -24,6 +24,7 @@ FIRST_STEPS, LATER_STEPS = 30, 6
 SHARED_SHARE, SHARED_ROWS = 0.2, (1000, 2500)  # of all rows, within these bounds
 ROWS_PER_TARGET, TARGET_ROWS = 20, (2000, 4000)  # many targets repay more rows
 SPARE_MATRICES = 8  # of a sample's size, beside two and a half for each weight and scale
+TARGET_COPIES = 8  # of y, that the search and its scores hold at once
 FEWEST_ROWS = 20  # of a sample
 
 
@@ -85,6 +86,8 @@ def _learn_per_target(
     parts: list[Part], candidate: Candidate, cv: CrossValidation, grid: Array | None
 ) -> Learned:
     """The targets share the scales, and start from the weights that suit them all."""
+    job = f"Learning weights for {cv.data.y.shape[1]:,} targets"
+    cv.run.require(TARGET_COPIES * cv.data.y.nbytes, job, "fit fewer targets at a time")
     has_scales = any(len(part.gammas) for part in parts)
     wanted = _shared_rows(cv) if has_scales else FIRST_ROWS
     start = _search_shared(parts, candidate, cv, wanted).point

@@ -31,7 +31,7 @@ WORKING_SHARE = 0.25  # of the memory limit, for the residuals of a batch of tar
 
 PRIOR_POINTS = 200
 PRIOR_STEPS = 5  # more would fit noise
-TEMPERATURE = 2  # a held-out error is about twice as noisy as a likelihood; 1 and 4 did worse
+TEMPERATURE = 2  # a held-out error is noisier than a likelihood; on varied targets, 1 and 4 lost
 
 
 def _means(points: Array, labels: Index) -> Array:
