@@ -271,3 +271,13 @@ def test_a_tuned_model_covers_new_groups_after_load(tmp_path):
     new, actual = draw(1000, seed=3)
     assert_allclose(widths(load(tmp_path / "model"), new), widths(model, new))
     assert covered(model, new, actual).mean() == pytest.approx(0.9, abs=0.08)
+
+
+def test_a_search_with_centres_calibrates_on_a_table_of_any_type():
+    X, y = draw(300)
+    single = np.asfortranarray(X, np.float32)
+    found, expected = (
+        widths(KRRModelCV(gammas=[0.1], alphas=[0.1], n_centers=40).fit(rows, y), X)
+        for rows in (single, single.astype(float))
+    )
+    assert_allclose(found, expected, rtol=1e-6)

@@ -21,6 +21,7 @@ from cykrr._types import Array, Index, Rows
 
 MOST_ROWS = 5000  # more would move a 90% interval's coverage by under 0.4%
 MOST_FEATURES = 64  # among more, noise follows only the prediction and the variance
+SIGNAL_BYTES = 200  # for each row; 56 are a signal's own, and the rest is room to fit curves
 MANY_TARGETS = 100  # curves take 2 ms a target, so among more, only plainly uneven noise gets any
 
 # Signals are numbered as the features are, and these two come last.
@@ -85,11 +86,13 @@ def _dependence(residuals: Array, groups: Index) -> Array:
     return np.asarray(np.maximum((sums**2).sum(axis=0) / independent, 1))
 
 
-def _feature_signals(X: Rows, rows: Index) -> dict[int, Signal]:
-    if X.shape[1] > MOST_FEATURES:
+def _feature_signals(holdout: Holdout, rows: Index, run: Run) -> dict[int, Signal]:
+    count = holdout.data.X.shape[1]
+    if count > MOST_FEATURES or not run.fits(SIGNAL_BYTES * count * len(rows)):
         return {}
-    threshold = FEATURE_THRESHOLD + math.log(X.shape[1])
-    return {feature: Signal(values, threshold) for feature, values in enumerate(dense(X[rows]).T)}
+    threshold = FEATURE_THRESHOLD + math.log(count)
+    columns = dense(holdout.features(rows)).T
+    return {feature: Signal(values, threshold) for feature, values in enumerate(columns)}
 
 
 def _even_out(
@@ -151,7 +154,7 @@ def calibrate(
     blur = run.rng().spawn(1)[0].normal(size=(len(rows), 1))
     predictions += blur * PREDICTION_BLUR * np.abs(residuals).mean(axis=0) / math.sqrt(len(rows))
     variance *= np.exp(blur * VARIANCE_BLUR)
-    signals = _feature_signals(holdout.data.X, rows)
+    signals = _feature_signals(holdout, rows, run)
     targets, curves = _even_out(scores, signals, predictions, variance, dependence, run)
     return Calibration(
         np.sort(np.abs(scores), axis=0),

@@ -8,7 +8,7 @@ import numpy as np
 from cykrr import _solvers as solvers
 from cykrr._data.copies import copy_numbers
 from cykrr._data.problem import Problem
-from cykrr._data.validation import Data
+from cykrr._data.validation import Data, as_rows
 from cykrr._fitted.prediction import predict
 from cykrr._methods.posterior import Posterior
 from cykrr._methods.primal import FeatureMap, Primal, as_gram
@@ -35,6 +35,10 @@ class Holdout:
     trains: list[Index] | None = None
     groups: Index | None = None  # a number for each row of `data`, shared by dependent rows
     is_validation: bool = False
+
+    def features(self, rows: Index | slice) -> Rows:
+        """Some rows of `data.X`, which under Nyström is still the caller's own table."""
+        return as_rows(self.data.X[rows], "X")
 
     def folds(self, positions: Index) -> Index:
         """The fold of each of `rows[positions]`."""

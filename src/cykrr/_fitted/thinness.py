@@ -31,7 +31,7 @@ LEAST_SLACK = 1e-9  # 1 - leverage, likewise
 
 def _row_bytes(X: Rows) -> float:
     """For the copies that are made of one row, on its way to a variance."""
-    return ROW_COPIES * stored_bytes(X) / X.shape[0]
+    return ROW_COPIES * stored_bytes(X) / int(X.shape[0])
 
 
 class Leverage(NamedTuple):
@@ -101,15 +101,16 @@ class Thinness:
 
     def held_out(self, state: State, holdout: Holdout, chosen: Index, run: Run) -> Array:
         """At `holdout.rows[chosen]`, each as it was in its own fold's fit."""
-        parts = run.batches(len(chosen), 0, _row_bytes(holdout.data.X), "calibrating")
-        places = _places_in_basis(state, holdout) if self._locals else np.zeros(0, np.intp)
+        size = _row_bytes(known_rows(state).X)
+        parts = run.batches(len(chosen), 0, size, "calibrating")
+        places = _places_in_basis(state, holdout, run) if self._locals else np.zeros(0, np.intp)
         return np.vstack([self._held_out(state, holdout, chosen[p], places, run) for p in parts])
 
     def _held_out(
         self, state: State, holdout: Holdout, chosen: Index, places: Index, run: Run
     ) -> Array:
         data, rows = holdout.data, holdout.rows[chosen]
-        X = state.space.encode(data.X[rows])
+        X = state.space.encode(holdout.features(rows))
         if holdout.is_validation:
             return self(X, run)
         if not self._locals:
@@ -130,7 +131,7 @@ class Thinness:
         return variance
 
 
-def _places_in_basis(state: State, holdout: Holdout) -> Index:
+def _places_in_basis(state: State, holdout: Holdout, run: Run) -> Index:
     """For each row of the holdout's data, its position among the basis's rows, or -1."""
     rows, _, used = state.require_expansion()
     if not state.method.by_features:
@@ -138,7 +139,8 @@ def _places_in_basis(state: State, holdout: Holdout) -> Index:
         places[used] = np.arange(state.n_rows)
         return places
     centres = fingerprints(rows[used])
-    keys = fingerprints(holdout.data.X)
+    parts = run.batches(len(holdout.data.y), 0, _row_bytes(rows), "calibrating")
+    keys = np.concatenate([fingerprints(holdout.features(part)) for part in parts])
     order = np.argsort(centres)
     nearest = order[np.minimum(np.searchsorted(centres[order], keys), len(order) - 1)]
     return np.where(centres[nearest] == keys, nearest, -1)
