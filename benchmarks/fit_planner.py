@@ -32,7 +32,9 @@ from cykrr._solvers.spectrum import Spectrum
 NAMED = [(solver, 1) for solver in ("cholesky", "mixed_cg", "lowrank_cg", "vecchia_cg")]
 FIRST_CHECK_SEED = 1_000_000
 TOLERANCE = 1.2  # "auto" counts as right within this ratio to the best named solver
-SHORT_SECONDS = 0.1  # a faster solve is timed twice
+SHORT_SECONDS = 0.1  # a faster solve is timed again
+MOST_REPEATS = 3
+RACE_SECONDS = 0.3  # a faster solver races "auto" twice
 PRICE_INERTIA = 0.2
 WEIGHT_INERTIA = 1
 GIVE_UP = 1.3  # times Cholesky's cost: a slower iterative solver is of no interest
@@ -97,7 +99,7 @@ def seconds(job: Callable[[], Any]) -> tuple[float, Any]:
     """The time that a job takes, and its result. A solver that fails takes for ever."""
     times = []
     with suppress(Unsolved, cykrr.LinAlgError):
-        while len(times) < 2 and sum(times) < SHORT_SECONDS:
+        while len(times) < MOST_REPEATS and sum(times) < SHORT_SECONDS:
             start = time.perf_counter()
             result = job()
             times.append(time.perf_counter() - start)
@@ -202,18 +204,26 @@ def fit(seeds: range, most_rows: int, cache: Path | None) -> None:
         fit_weights(timings, problems, run)
 
 
+def race(problem: Problem, solvers: list[str], rounds: int) -> dict[str, float]:
+    """Each solver's least time. They take turns, so that a busy moment slows all alike."""
+    times = dict.fromkeys(solvers, math.inf)
+    for solver in solvers * rounds:
+        times[solver] = min(times[solver], seconds(partial(run_solver, problem, solver))[0])
+    return times
+
+
 def check(seeds: range, most_rows: int) -> None:
     right = 0
     for seed in seeds:
         problem = draw(seed, most_rows)
-        best = min(measure(seed, problem, NAMED), key=lambda timing: timing.seconds)
-        taken, (solution, *_) = seconds(partial(run_solver, problem, "auto"))
-        right += taken <= TOLERANCE * best.seconds
-        print(
-            f"{taken / best.seconds:.2f}  {solution.report.solver} {taken:.3f} s, "
-            f"best {best.solver}: {problem}",
-            flush=True,
-        )
+        timings = sorted(measure(seed, problem, NAMED), key=lambda timing: timing.seconds)
+        least = timings[0].seconds
+        rivals = [timing.solver for timing in timings if timing.seconds < TOLERANCE * least]
+        times = race(problem, ["auto", *rivals], 2 if least < RACE_SECONDS else 1)
+        best = min(rivals, key=times.__getitem__)
+        ratio = times["auto"] / times[best]
+        right += ratio <= TOLERANCE
+        print(f"{ratio:.2f} times {best}, {times[best]:.3f} s: {problem}", flush=True)
     print(f"{right} of {len(seeds)} within {TOLERANCE - 1:.0%} of the best named solver")
 
 
