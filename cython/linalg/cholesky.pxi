@@ -10,6 +10,7 @@ from cython.parallel cimport prange
 
 cdef enum:
     POTRF_ROWS = 64  # up to here, LAPACK's own routine beats a further halving
+    OWN_COLUMNS = 192  # right-hand sides that repay a thread for packing the whole factor itself
 
 
 cdef bint factor_block(Matrix A) noexcept nogil:
@@ -82,33 +83,41 @@ cdef class Panels:
             set_float_mode(mode)
         return failures == 0
 
+    cdef void substitute(self, Matrix B, bint transpose, int threads) noexcept nogil:
+        """B = L⁻¹ B or L⁻ᵀ B, with as many of L's last rows and columns as B has rows."""
+        cdef Py_ssize_t index
+        cdef Matrix panel, corner, side, top, rest
+        for index in range(self.count):
+            panel = self.panels[self.count - 1 - index if transpose else index]
+            if panel.rows > B.rows:
+                continue
+            corner, side = rows_of(panel, 0, panel.cols), below(panel, panel.cols)
+            top = rows_of(B, B.rows - panel.rows, panel.cols)
+            rest = below(B, B.rows - side.rows)
+            if transpose:
+                shared_gemm(-1, transposed(side), rest, 1, top, threads)
+                shared_trsm(transposed(corner), top, UPPER, threads)
+            else:
+                shared_trsm(corner, top, LOWER, threads)
+                shared_gemm(-1, side, top, 1, rest, threads)
+
+    cdef void shared_substitute(self, Matrix B, bint transpose, int threads) noexcept nogil:
+        """Threads take their own columns of B if those are many, and else share each step."""
+        cdef Py_ssize_t part, cols = share(B.cols, threads)
+        if cols < OWN_COLUMNS:
+            self.substitute(B, transpose, threads)
+            return
+        for part in prange(threads, num_threads=threads, schedule="static"):
+            self.substitute(cols_of(B, part * cols, cols), transpose, 1)
+
     def forward(self, real[:, :] B, int threads):
         """B = L⁻¹ B. A shorter B, from some panel's first row down, is taken as zero above."""
-        cdef Matrix whole = as_matrix[real](B), panel, right, top
-        cdef Py_ssize_t index
+        cdef Matrix right = as_matrix[real](B)
         with nogil:
-            for index in range(self.count):
-                panel = self.panels[index]
-                if panel.rows > whole.rows:
-                    continue
-                right = below(whole, whole.rows - panel.rows)
-                top = rows_of(right, 0, panel.cols)
-                shared_trsm(rows_of(panel, 0, panel.cols), top, LOWER, threads)
-                shared_gemm(-1, below(panel, panel.cols), top, 1, below(right, panel.cols), threads)
+            self.shared_substitute(right, False, threads)
 
     def backward(self, real[:, :] B, int threads):
         """B = L⁻ᵀ B. A shorter B, from some panel's first row down, gets those rows of it."""
-        cdef Matrix whole = as_matrix[real](B), panel, right, top
-        cdef Py_ssize_t index
+        cdef Matrix right = as_matrix[real](B)
         with nogil:
-            for index in range(self.count - 1, -1, -1):
-                panel = self.panels[index]
-                if panel.rows > whole.rows:
-                    break
-                right = below(whole, whole.rows - panel.rows)
-                top = rows_of(right, 0, panel.cols)
-                shared_gemm(
-                    -1, transposed(below(panel, panel.cols)), below(right, panel.cols), 1, top,
-                    threads,
-                )
-                shared_trsm(transposed(rows_of(panel, 0, panel.cols)), top, UPPER, threads)
+            self.shared_substitute(right, True, threads)

@@ -34,6 +34,12 @@ def test_fits_around_panel_edges(n, solver):
     assert_allclose(model.loo_predict(), y - inverse @ y / inverse.diagonal()[:, None], atol=1e-9)
 
 
+def test_many_targets_are_shared_between_threads():
+    X, y = sample(300, targets=601)
+    expected = np.linalg.solve(RBF(gamma=2)(X) + 0.1 * np.eye(300), y)
+    assert_allclose(KRRModel(RBF(gamma=2), 0.1).fit(X, y).dual_coef_, expected, atol=1e-9)
+
+
 @pytest.mark.parametrize("solver", ["cholesky", "lu", "mixed_cg", "vecchia_cg"])
 def test_subnormals_work_after_a_fit(solver, core):
     """Worker threads flush subnormals, and must stop doing so: the product runs on them too."""

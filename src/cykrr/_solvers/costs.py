@@ -42,6 +42,7 @@ PRICES["baseline"] = PRICES["avx2"]
 DIRECT_VECTORS = 5  # arrays of the targets' shape that are alive at once
 CG_VECTORS = 12
 FEW_COLUMNS = 3  # up to here, a stored matrix is multiplied a column at a time
+ROUNDED_ROWS = 3000  # below this, float32 products save less than preparing them costs
 CORRECTIONS = 3.5  # float64 passes in a typical solve that iterates in float32
 
 
@@ -70,6 +71,8 @@ class Costs:
         self.targets = targets
         self._run = run
         self._prices = prices
+        # What a copy of one row holds. A sparse or precomputed row is wider than its cost.
+        self._features = min(gram.basis.rows.shape[1], int(gram.basis.flops / 2))
 
     def _visits(self, gram: Gram, passes: float, stored: bool) -> float:
         """Making or reading the triangle's entries `passes` times."""
@@ -106,8 +109,9 @@ class Costs:
         """The passes of conjugate gradients, beside a solver of `size` bytes."""
         exact_product = self._product(self.targets, 8)
         exact = self._cheapest({self.gram: iterations + 1}, size, (iterations + 1) * exact_product)
-        size += 8 * self.n * min(self.gram.basis.rows.shape[1], self.n // 4)  # float32 rows, twice
-        if not (may_round and iterations > CORRECTIONS + 2 and self._run.fits(size)):
+        size += 2 * 4 * self.n * self._features  # the rows in float32, as they are and packed
+        worthwhile = may_round and self.n >= ROUNDED_ROWS and iterations > CORRECTIONS + 2
+        if not (worthwhile and self._run.fits(size)):
             return exact
         passes = {self.gram: CORRECTIONS, self.gram.rounded: iterations + CORRECTIONS / 2}
         arithmetic = CORRECTIONS * exact_product + iterations * self._product(self.targets, 4)
@@ -180,7 +184,9 @@ class Costs:
         """The vectors, the factor and its rows, and each thread's matrix and sums."""
         factor = block_count(self.n, size) * size * (itemsize * (size // BLOCK_SHARE) + 8)
         working = 2 * 8 * size**2 + 8 * (self.n + 3 * size) * self.targets
-        return memory("vecchia_cg", self.n, self.targets) + factor + self._run.threads() * working
+        rows = 2 * 8 * size * self._features
+        vectors = memory("vecchia_cg", self.n, self.targets)
+        return vectors + factor + rows + self._run.threads() * working
 
     def vecchia_cg(self, size: int, itemsize: int, iterations: float) -> float:
         """With neighbourhoods of `size` rows."""

@@ -79,6 +79,10 @@ class LowRank:
         order = order[:count] - 1
         return order, L[:count, :count] / scale[order, None]
 
+    def reserve(self, rank: int) -> None:
+        """Hold memory for just `rank` rows of F. It may move, so no view of it may be in use."""
+        self._F.resize((rank, self.system.size), refcheck=False)
+
     def grow(self, run: Run) -> bool:
         """Add a block of rows to F. False if there is no room, or nothing left to explain."""
         if not self.excess or self.rank == self.max_rank:
@@ -88,8 +92,8 @@ class LowRank:
         if not len(pivots):
             return False
         basis, threads = self.system.gram.basis, run.threads()
-        if self.rank + len(pivots) > len(self._F):  # no view of F outlives a call or a solve
-            self._F.resize((self.rank + len(pivots), self.system.size), refcheck=False)
+        if self.rank + len(pivots) > len(self._F):
+            self.reserve(self.rank + len(pivots))
         F, new = self._F[: self.rank], self._F[self.rank : self.rank + len(pivots)]
         basis.write(basis.rows[pivots], new, run)
         known = self._known.take(chosen, 1).T

@@ -145,6 +145,7 @@ class GrowingFactor:
         expected = self._iterations(rank, self.itemsize)
         size = self._costs.lowrank_bytes(rank, self.itemsize)
         passes = self._costs.cg_passes(expected, size, may_round=self.itemsize == 4)
+        self._factor.reserve(rank)
         self._costs.prepare(passes)
         limit = cg.iteration_limit(expected * budget / self._cost(rank, self.itemsize))
         precondition = self._factor.preconditioner(run)
