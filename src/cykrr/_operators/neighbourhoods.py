@@ -48,8 +48,6 @@ class Neighbourhoods:
         values *= self._scale
         return values
 
-    _nearness = nearness
-
     def _batches(self, X: Rows) -> Iterator[Array]:
         size = self._basis.size
         for part in self._run.batches(X.shape[0], size * self._basis.flops, 32 * size, "search"):
