@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from cykrr._data.frames import Cells, is_gap
@@ -55,7 +56,7 @@ _CLOCK = re.compile(
 )
 _WEEKDAY = re.compile(r"^(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?\b\.?")
 _SHAPE = bytes.maketrans(
-    b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ\n", b"000000000abcdefghijklmnopqrstuvwxyz "
+    b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz"
 )
 _LONGEST = 64  # characters
 
@@ -102,14 +103,13 @@ def _clock_seconds(digits: NDArray[np.uint8], clock: re.Match[str], has_date: bo
     return np.where(is_valid, 60 * (60 * hour + minute - offset) + second, np.nan)
 
 
-def _read_shape(shape: str, texts: list[bytes]) -> Fields | None:
+def _read_shape(shape: str, digits: NDArray[np.uint8]) -> Fields | None:
     clock = _CLOCK.search(shape)
     rest = _blanked(_blanked(shape, clock), _WEEKDAY.match(shape))
     date = next(filter(None, (pattern.fullmatch(rest) for pattern in _DATES)), None)
     if not date and not (clock and clock[0] == shape):
         return None
-    digits = np.frombuffer(b"".join(texts), np.uint8).reshape(len(texts), -1) - ord("0")
-    fields = np.zeros(len(texts), _FIELDS)
+    fields = np.zeros(len(digits), _FIELDS)
     if clock:
         fields["clock"] = _clock_seconds(digits, clock, date is not None)
         fields["zoned"] = bool(clock["utc"] or clock["sign"])
@@ -127,18 +127,26 @@ def _read_shape(shape: str, texts: list[bytes]) -> Fields | None:
 
 def _split(texts: list[str]) -> Fields:
     """The fields of each text."""
-    encoded = [text.replace("\u202f", " ").encode("ascii", "replace") for text in texts]
-    rows_by_shape = defaultdict(list)
-    for row, text in enumerate(encoded):
-        rows_by_shape[text.translate(_SHAPE)].append(row)
     fields = np.zeros(len(texts), _FIELDS)
     fields["clock"] = np.nan
-    for shape, rows in rows_by_shape.items():
-        if b"0" in shape and len(shape) <= _LONGEST:
-            found = _read_shape(shape.decode(), [encoded[row] for row in rows])
-            if found is not None:
+    short = (text if len(text) <= _LONGEST and "\n" not in text else "" for text in texts)
+    joined = "\n".join(short).replace("\u202f", " ").encode("ascii", "replace")
+    rows_by_shape = defaultdict(list)
+    for row, shape in enumerate(joined.translate(_SHAPE).split(b"\n")):
+        rows_by_shape[shape].append(row)
+    characters = np.frombuffer(joined, np.uint8)
+    starts = np.append(0, np.flatnonzero(characters == ord("\n")) + 1)
+    for shape, listed in rows_by_shape.items():
+        if b"0" in shape:
+            rows = np.array(listed)
+            digits = sliding_window_view(characters, len(shape))[starts[rows]] - ord("0")
+            if (found := _read_shape(shape.decode(), digits)) is not None:
                 fields[rows] = found
     return fields
+
+
+def _split_all(cells: Cells) -> Fields:
+    return _split(cells.texts)
 
 
 def _seconds(fields: Fields, order: str) -> Array:
@@ -159,11 +167,13 @@ def _seconds(fields: Fields, order: str) -> Array:
 
 
 def _possible_orders(fields: Fields) -> list[str]:
-    """The orders that the cells leave open: all of them, if no cell depends on the order."""
+    """The orders that the cells leave open. If no cell depends on the order, any one will do."""
     fields = fields[fields["mark"] != b""]
+    if not len(fields):
+        return ["dmy"]
     valid = {order: np.isfinite(_seconds(fields, order)).sum() for order in ORDERS}
     orders = [order for order in ORDERS if valid[order] == max(valid.values())]
-    if "ymd" not in orders or len(orders) == 1 or not len(fields):
+    if "ymd" not in orders or len(orders) == 1:
         return orders
     # Two-digit years. A field that runs through a whole month is the day.
     first_is_day, last_is_day = (
@@ -207,11 +217,12 @@ class Calendar:
     def learn(cls, cells: Cells) -> "Calendar":
         if cells.kind == "time":
             return cls(zoned=cells.is_zoned)
-        fields = _split(cells.texts)
+        fields = cells.once(_split_all)
         fields = fields[np.isfinite(fields["clock"])]
         orders = _possible_orders(fields)
+        is_settled = len(orders) == 1 and (fields["mark"] != b"").any()
         return cls(
-            _GIVEN_ORDER[cells.frame.day_first] or (orders[0] if len(orders) == 1 else None),
+            _GIVEN_ORDER[cells.frame.day_first] or (orders[0] if is_settled else None),
             bool(2 * fields["zoned"].sum() > len(fields)),
             bool(2 * fields["has_date"].sum() >= len(fields)),
         )
@@ -221,7 +232,7 @@ class Calendar:
         if cells.kind == "time":
             self._check(cells, cells.floats, np.array(cells.is_zoned), np.array(True))
             return cells.floats
-        fields = _split(cells.texts)
+        fields = cells.once(_split_all)
         order = _GIVEN_ORDER[cells.frame.day_first] or self.order
         seconds, *others = (
             np.where(cells.blanks, np.nan, _seconds(fields, each))

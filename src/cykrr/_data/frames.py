@@ -2,16 +2,17 @@
 
 import reprlib
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cykrr._types import Array, Index, Input
 
+T = TypeVar("T")
 Label = str | int
 Labels = tuple[Label, ...]
 Fault = Literal["number", "date", "order", "blank"]
@@ -84,6 +85,7 @@ class Cells:
 
     frame: "Frame"
     position: int
+    _results: dict[object, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -165,8 +167,10 @@ class Cells:
     @cached_property
     def blanks(self) -> NDArray[np.bool_]:
         """Which of `texts` stand for a blank."""
-        missing = {text.strip().casefold() for text in self.frame.missing}
-        return np.array([text in BLANKS or text.casefold() in missing for text in self.texts])
+        blanks = np.fromiter(map(BLANKS.__contains__, self.texts), bool)
+        if missing := {text.strip().casefold() for text in self.frame.missing}:
+            blanks |= [text.casefold() in missing for text in self.texts]
+        return blanks
 
     @cached_property
     def sample(self) -> Counter[str]:
@@ -178,6 +182,13 @@ class Cells:
             if not is_gap(self.texts[code]):
                 sample[self.texts[code]] += count
         return sample
+
+    def once(self, read: Callable[..., T], *arguments: str) -> T:
+        """`read(self, *arguments)`, remembered: learning a column asks for it several times."""
+        if (read, arguments) not in self._results:
+            self._results[read, arguments] = read(self, *arguments)
+        result: T = self._results[read, arguments]
+        return result
 
     def refuse(self, rows: NDArray[np.bool_], problem: str, fault: Fault) -> None:
         """Raise for the first of these rows, if there is one. `problem` follows the cell."""

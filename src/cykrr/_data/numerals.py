@@ -11,6 +11,8 @@ import numpy as np
 from cykrr._data.frames import BLANKS, Cells, is_gap
 from cykrr._types import Array
 
+Parsed = tuple[float, str] | None
+
 TRUTH = "true or false"  # the unit of those two words
 ANY_UNIT = "any unit"  # that of a bare 0
 MAX_UNITS = 3  # with more, the cells are codes or addresses, such as "12B" and "4 Elm"
@@ -34,7 +36,6 @@ def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-_NOT_DIGITS = re.compile(r"\D")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _LONGEST = 400  # characters; a float64 written out in full has fewer
 
@@ -44,7 +45,7 @@ def _unit(text: str) -> str:
     return text.lower().removesuffix("s") if len(text) > 3 else text.lower()
 
 
-def parse(text: str, decimal: str) -> tuple[float, str] | None:
+def parse(text: str, decimal: str) -> Parsed:
     """One cell's value and its unit, which may be "". None if it is no number."""
     match = _PATTERNS[decimal].fullmatch(text) if len(text) <= _LONGEST else None
     if match is None:
@@ -52,7 +53,7 @@ def parse(text: str, decimal: str) -> tuple[float, str] | None:
     bracket, sign, currency, late_sign, whole, fraction, exponent, unit = match.groups("")
     if sign and late_sign:
         return None
-    value = float(f"{_NOT_DIGITS.sub('', whole)}.{fraction}{exponent}")
+    value = float(f"{''.join(filter(str.isdecimal, whole))}.{fraction}{exponent}")
     is_negative = bracket or (sign or late_sign) not in ("", "+")
     return -value if is_negative else value, currency.lower() + _unit(unit)
 
@@ -105,10 +106,14 @@ def _is_money(unit: str) -> bool:
     return _IS_CURRENCY.fullmatch(unit) is not None
 
 
-def _count_units(texts: Iterable[tuple[str, int]], decimal: str) -> Counter[str]:
+def _parse_all(cells: Cells, decimal: str) -> list[Parsed]:
+    return [parse(text, decimal) for text in cells.texts]
+
+
+def _count_units(parsed: Iterable[Parsed], counts: Iterable[int]) -> Counter[str]:
     units: Counter[str] = Counter()
-    for text, count in texts:
-        if found := parse(text, decimal):
+    for found, count in zip(parsed, counts, strict=False):
+        if found:
             units[ANY_UNIT if found == (0, "") else found[1]] += count
     return units
 
@@ -121,7 +126,7 @@ def is_boolean(cells: Cells) -> bool:
 
 def is_plain(cells: Cells) -> bool:
     """Whether the column holds bare numbers and blanks alone."""
-    return _cast(cells, cells.frame.decimal or ".") is not None
+    return cells.once(_cast, cells.frame.decimal or ".") is not None
 
 
 def is_numeric(cells: Cells) -> bool:
@@ -130,7 +135,8 @@ def is_numeric(cells: Cells) -> bool:
         return cells.kind == "number"
     if is_plain(cells) or not cells.sample:
         return True
-    units = _count_units(cells.sample.items(), _decimal(cells))
+    decimal = _decimal(cells)
+    units = _count_units((parse(text, decimal) for text in cells.sample), cells.sample.values())
     del units[TRUTH]
     total = sum(count for text, count in cells.sample.items() if _unit(text) not in units)
     is_bare = {unit: unit in ("", "%", ANY_UNIT) or _is_money(unit) for unit in units}
@@ -156,8 +162,7 @@ class Notation:
         if is_plain(cells):
             return cls(cells.frame.decimal or ".")
         decimal = _decimal(cells)
-        counts = np.bincount(cells.codes).tolist()
-        units = _count_units(zip(cells.texts, counts, strict=False), decimal)
+        units = _count_units(cells.once(_parse_all, decimal), np.bincount(cells.codes).tolist())
         del units[ANY_UNIT]
         ranked = sorted(units, key=lambda unit: (-units[unit], unit)) or [""]
         if ranked[0] == "" or _is_money(ranked[0]):  # so "12o" is a slip, and "12" is "£12"
@@ -168,7 +173,7 @@ class Notation:
     def read(self, cells: Cells) -> Array:
         """The column's values, NaN for a blank."""
         decimal = cells.frame.decimal or self.decimal
-        values = _cast(cells, decimal)
+        values = cells.once(_cast, decimal)
         if values is None:
             values = self._parse(cells)[0]
         cells.refuse(np.isinf(values), "is not a finite number", "number")
@@ -186,9 +191,9 @@ class Notation:
         positions = {"": 0} | {unit: j for j, unit in enumerate(self.units)}
         values, units = np.full((2, len(cells.texts)), np.nan)
         is_wrong = np.zeros(len(values), dtype=bool)
+        parsed = cells.once(_parse_all, decimal)
         for j in np.flatnonzero(~cells.blanks).tolist():
-            text = cells.texts[j]
-            found = parse(text, decimal)
+            text, found = cells.texts[j], parsed[j]
             if found and found[1] in positions:
                 values[j] = found[0]
                 units[j] = positions[found[1]]
