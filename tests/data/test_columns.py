@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cykrr import KRRModel
+from cykrr import KRRModel, KRRModelCV, load
 from cykrr._data import dates, numerals
 from cykrr._data.columns import Columns, Tally
 from cykrr._data.frames import CellError, Frame
@@ -341,3 +341,20 @@ def test_version_1_columns_keep_their_rules():
 def test_cells_that_hold_lists_are_refused(library):
     with pytest.raises(ValueError, match="column 'x'"):
         encode([[1], [2]], library)
+
+
+def test_a_long_tail_of_categories_gets_no_features():
+    texts = [f"zone {k}" for k in range(100) for _ in range(40 if k < 35 else 3)]
+    assert encode(texts)[1].sum(axis=0).tolist() == [40] * 35
+
+
+@libraries
+def test_a_tuned_model_takes_raw_frames_before_and_after_saving(library, tmp_path):
+    y = np.arange(40.0) + [10 * (town == "York") for town in TYPED["town"]]
+    model = KRRModelCV(gammas=[0.1], alphas=[0.1], standardize=True).fit(library(TYPED), y)
+    table = Columns.learn(library(TYPED), True).table(library(TYPED))
+    expected = KRRModel(gamma=0.1, alpha=0.1, standardize=True).fit(table, y).predict(table)
+    model.save(tmp_path / "model.krr")
+    for each in (model, load(tmp_path / "model.krr")):
+        assert_allclose(each.predict(library(dict(reversed(TYPED.items())))), expected)
+        assert each.columns_["id"] == "left out: it numbers the rows"

@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from cykrr._data import encoders
 from cykrr._data.dates import Calendar
 from cykrr._data.encoders import Categories, Dates, Encoder, Feature, Numbers, Quantity, Units
 from cykrr._data.frames import (
@@ -22,6 +21,7 @@ from cykrr._data.frames import (
     as_labels,
     label_positions,
 )
+from cykrr._data.inference import learn_column
 from cykrr._data.numerals import Notation
 from cykrr._data.validation import as_table, as_weights, is_dask
 from cykrr._types import Array, Input
@@ -125,7 +125,7 @@ class Columns:
         left_out = []
         for position, label in enumerate(frame.labels):
             try:
-                learnt = encoders.learn(frame.cells(position), position)
+                learnt = learn_column(frame.cells(position))
             except CellError as error:
                 raise CellError(error.problem, int(active[error.row]), label, error.fault) from None
             if not isinstance(learnt, str):

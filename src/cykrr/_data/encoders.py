@@ -9,17 +9,13 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cykrr._data import dates, numerals
+from cykrr._data import numerals
 from cykrr._data.dates import DAY, Calendar
 from cykrr._data.frames import BLANKS, Cells, Label
 from cykrr._data.numerals import Notation
 from cykrr._types import Array, Index
 
-MAX_CATEGORIES = 200  # each is a feature, and a kernel's cost grows with the features
-FEW_CATEGORIES = 10  # so few are no identifiers if any repeats, however short the table
-ROW_NUMBER_NAMES = ("", "id", "index", "unnamed: 0")
 PERIODS = {"day": 1.0, "week": 7.0, "year": 365.2425}  # in days
-NEARLY = 0.9  # a year of rows ends a little short of a year after it began
 
 
 class Feature(NamedTuple):
@@ -171,7 +167,7 @@ def _tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def _key(text: str) -> str:
+def category_key(text: str) -> str:
     """What the spellings of one category share."""
     return "" if text in BLANKS else _tidy(text).casefold()
 
@@ -215,8 +211,8 @@ class Categories(Encoder):
             index = {"NaN": blanks[0]} | index if blanks else index  # pandas's
             keys = list(map(_tidy, cells.texts))
         else:
-            index = {_key(text): j for j, text in enumerate(self.categories)}
-            keys = _keys(cells)
+            index = {category_key(text): j for j, text in enumerate(self.categories)}
+            keys = category_keys(cells)
         if cells.kind not in ("string", "other") or not self.exact:
             by_value = {_value(text): j for text, j in index.items()}
             by_value.pop(None, None)
@@ -228,14 +224,14 @@ class Categories(Encoder):
         _one_hot(values, out)
 
 
-def _keys(cells: Cells) -> list[str]:
+def category_keys(cells: Cells) -> list[str]:
     pairs = zip(cells.texts, cells.blanks.tolist(), strict=True)
-    return ["" if blank else _key(text) for text, blank in pairs]
+    return ["" if blank else category_key(text) for text, blank in pairs]
 
 
 def classes(cells: Cells) -> tuple[list[str], Index]:
     """The categories in order, each in its commonest spelling, and each row's: -1 for a blank."""
-    keys = _keys(cells)
+    keys = category_keys(cells)
     counts: Counter[tuple[str, str]] = Counter()
     for key, text, count in zip(keys, cells.texts, np.bincount(cells.codes).tolist(), strict=False):
         counts[key, text] += count
@@ -244,76 +240,3 @@ def classes(cells: Cells) -> tuple[list[str], Index]:
     index = {key: j for j, key in enumerate(sorted(spellings))}
     codes = np.array([index.get(key, -1) for key in keys], dtype=np.intp)
     return [_tidy(spellings[key]) for key in index], codes[cells.codes]
-
-
-def _learn_categories(cells: Cells, position: int, is_wanted: bool) -> list[Encoder] | str:
-    keys = _keys(cells)
-    n_filled = int(np.count_nonzero(~cells.blanks[cells.codes]))
-    n_values = len(set(keys) - {""})
-    seldom_repeats = n_values > max(FEW_CATEGORIES, n_filled / 2) or n_values == len(cells)
-    if seldom_repeats and not is_wanted:
-        return f"text with {n_values:,} different values, like an identifier"
-    spellings, codes = classes(cells)
-    counts = Counter(dict(zip(["", *spellings], np.bincount(codes + 1).tolist(), strict=False)))
-    least = 2 if n_values > FEW_CATEGORIES and not seldom_repeats else 1
-    kept = [text for text, count in counts.most_common(MAX_CATEGORIES) if count >= least]
-    n_categories = n_values + (n_filled < len(cells))
-    if n_categories == 1 and not is_wanted:
-        return "it has one value" if n_filled else "it is empty"
-    return [Categories(position, tuple(sorted(kept, key=_key)), n_categories - len(kept))]
-
-
-def _summary(values: Array) -> tuple[float, bool, tuple[float, float]]:
-    """A `Quantity`'s fields."""
-    known = values[~np.isnan(values)]
-    limits = float(known.min()), float(known.max())
-    return float(np.median(known)), len(known) < len(values), limits
-
-
-def _learn_dates(cells: Cells, position: int) -> list[Encoder] | str:
-    calendar = Calendar.learn(cells)
-    days = calendar.read(cells) / DAY
-    distinct = np.unique(days[~np.isnan(days)])
-    if not len(distinct):
-        return "it is empty"
-    step = np.diff(distinct).min(initial=np.inf)
-    span = distinct[-1] - distinct[0]
-    cycles = tuple(name for name, period in PERIODS.items() if step < NEARLY * period <= span)
-    if not calendar.has_date and distinct[-1] > 1:  # durations
-        cycles = ()
-    origin = float(np.floor(distinct[0]))
-    return [Dates(position, *_summary(days - origin), calendar, origin, cycles)]
-
-
-def _is_row_number(label: Label, values: Array) -> bool:
-    """Whether this is an index such as pandas and R write, which would leak the rows' order."""
-    if not isinstance(label, str) or label.strip().lower() not in ROW_NUMBER_NAMES:
-        return False
-    return bool((values == np.round(values)).all()) and len(np.unique(values)) == len(values)
-
-
-def _learn_numbers(cells: Cells, position: int, is_wanted: bool) -> list[Encoder] | str:
-    notation = Notation.learn(cells)
-    values = notation.read(cells)
-    known = values[~np.isnan(values)]
-    if not len(known):
-        return "it is empty"
-    if not is_wanted and _is_row_number(cells.label, values):
-        return "it numbers the rows"
-    if notation.units == ("",) and dates.are_compact(known):
-        return _learn_dates(cells, position)
-    numbers = Numbers(position, *_summary(values), notation)
-    return [numbers, Units(position, notation)] if len(notation.units) > 1 else [numbers]
-
-
-def learn(cells: Cells, position: int) -> list[Encoder] | str:
-    """A column's encoders, or the reason why it is no use."""
-    is_text = cells.label in cells.frame.text
-    is_wanted = cells.label in cells.frame.keep
-    if is_text or cells.kind == "category":
-        return _learn_categories(cells, position, is_wanted)
-    if not numerals.is_plain(cells) and dates.is_dated(cells):
-        return _learn_dates(cells, position)
-    if numerals.is_numeric(cells) or numerals.is_boolean(cells):
-        return _learn_numbers(cells, position, is_wanted)
-    return _learn_categories(cells, position, is_wanted)
