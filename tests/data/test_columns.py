@@ -358,3 +358,22 @@ def test_a_tuned_model_takes_raw_frames_before_and_after_saving(library, tmp_pat
     for each in (model, load(tmp_path / "model.krr")):
         assert_allclose(each.predict(library(dict(reversed(TYPED.items())))), expected)
         assert each.columns_["id"] == "left out: it numbers the rows"
+
+
+def test_a_decimal_comma_does_not_apply_to_cells_that_are_numbers_already():
+    columns = Columns.learn(pa.table({"a": ["1,5", "2,5", "3"], "b": ["x", "y", "x"]}), True)
+    assert columns.table(pd.Series({"a": 1.234, "b": "y"})).tolist() == [1.234, 0, 1]
+
+
+def test_seasons_are_no_dates():
+    assert not dates.is_dated(cells([f"20{year:02}-{year + 1:02}" for year in range(20)]))
+
+
+def test_arrow_string_views():
+    frame = pa.table({"x": pa.array(["1", "9", "2"], pa.string_view())})
+    assert Columns.learn(frame, True, [1, 0, 1]).table(frame).tolist() == [[1], [9], [2]]
+
+
+def test_complex_numbers_are_refused():
+    with pytest.raises(ValueError, match="complex"):
+        encode([1j, 2j], pd.DataFrame)

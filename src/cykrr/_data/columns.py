@@ -147,7 +147,8 @@ class Columns:
 
     @cached_property
     def _encoders(self) -> tuple[Encoder, ...]:
-        return self.encoders or tuple(map(Numbers, range(len(self.labels))))
+        as_they_are = map(Numbers, range(len(self.labels)))
+        return tuple(as_they_are) if self.encoders is None else self.encoders
 
     @cached_property
     def _features(self) -> list[list[Feature]]:

@@ -194,7 +194,8 @@ def is_dated(cells: Cells) -> bool:
     is_date = (years > USUAL_YEARS[0]) & (years < USUAL_YEARS[1])
     count = sum(compress(cells.sample.values(), is_date))
     is_digits = any(map(str.isdecimal, cells.sample))  # which are dates only by `are_compact`
-    return 2 * count > cells.sample.total() and not is_digits
+    is_seasons = np.count_nonzero((fields["month"] > 12) & (fields["mark"] == b"")) > 1  # "2019-20"
+    return 2 * count > cells.sample.total() and not (is_digits or is_seasons)
 
 
 def are_compact(values: Array) -> bool:

@@ -114,8 +114,9 @@ class Cells:
             return "time"
         if dtype in (nw.Categorical, nw.Enum):
             return "category"
-        if dtype.is_nested():
-            raise ValueError(f"column {self.label!r} holds {dtype}. Give each part its own column.")
+        native = getattr(self.series.to_native(), "dtype", dtype)
+        if dtype.is_nested() or getattr(native, "kind", None) == "c":
+            raise ValueError(f"column {self.label!r} holds {native}. Give each part a column.")
         return "string" if dtype == nw.String else "other"
 
     @property
@@ -238,7 +239,11 @@ class Frame:
     def _table(self) -> Any:
         import narwhals as nw
 
-        return nw.from_native(self.native, eager_only=True)
+        table = nw.from_native(self.native, eager_only=True)
+        if _is_arrow(self.native):  # whose functions do not take its own string views
+            views = [each.name for each in self.native.schema if str(each.type) == "string_view"]
+            return table.with_columns(table[name].cast(nw.String) for name in views)
+        return table
 
     @cached_property
     def matrix(self) -> Array | None:

@@ -107,7 +107,8 @@ def _is_money(unit: str) -> bool:
 
 
 def _parse_all(cells: Cells, decimal: str) -> list[Parsed]:
-    return [parse(text, decimal) for text in cells.texts]
+    pairs = zip(cells.texts, cells.distinct[0], strict=True)
+    return [parse(text, decimal if isinstance(value, str) else ".") for text, value in pairs]
 
 
 def _count_units(parsed: Iterable[Parsed], counts: Iterable[int]) -> Counter[str]:
