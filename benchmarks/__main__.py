@@ -1,8 +1,10 @@
 """Measure cykrr beside its peers, and update the tables and the chart in docs/."""
 
 import argparse
+import math
 import re
 import time
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -19,15 +21,21 @@ RESULTS, PAGE, CHART = "benchmarks/results.json", "docs/benchmarks.md", "docs/sp
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("--data", type=Path, metavar="DIR", help="the .npz files; without it, generated rows only")
+    add("--data", type=Path, metavar="DIR", help="the public data; without it, generated rows only")
     add("--only", type=re.compile, default="", metavar="REGEX", help="search in 'suite/row'")
+    add("--baseline", type=Path, metavar="DIR", help="holds another cykrr package, to run beside")
+    add("--minutes", type=float, default=math.inf, help="skip a suite that would end after this")
     add("--quick", action="store_true", help="small sizes, run once, written under build/")
-    add("--timeout", type=float, default=240, metavar="SECONDS", help="for one contestant's row")
+    add("--timeout", type=float, default=360, metavar="SECONDS", help="for one contestant's row")
     add("--list", action="store_true", help="name the selected rows, and run nothing")
-    add("--report", action="store_true", help="only remake the tables and chart from the results")
+    add("--report", action="store_true", help="print the last results, and remake the page")
     options = parser.parse_args()
     if options.data and not options.data.is_dir():
         parser.error(f"--data {options.data} is not a folder")
+    if options.baseline:
+        options.baseline = options.baseline.resolve()
+        if not (options.baseline / "cykrr").is_dir():
+            parser.error(f"--baseline {options.baseline} holds no folder named cykrr")
     return options
 
 
@@ -35,23 +43,25 @@ def quick_size(count: int) -> int:
     return min(count, int(8 * count**0.5))
 
 
-def select(suites: list[Suite], only: re.Pattern[str], folder: Path | None) -> list[Suite]:
-    """The suites, cut down to the rows that match and have their data."""
+def select(suites: list[Suite], only: re.Pattern[str], has: Callable[[str], bool]) -> list[Suite]:
+    """The suites, cut down to the rows that match and whose file is at hand."""
 
     def wanted(suite: Suite, case: Case) -> bool:
-        has_data = not case.source or (folder and (folder / f"{case.source}.npz").exists())
-        return bool(has_data and only.search(suite.key(case)))
+        return bool(only.search(suite.key(case))) and (not case.file or has(case.file))
 
     chosen = (s.with_cases(case for case in s.cases if wanted(s, case)) for s in suites)
     return [suite for suite in chosen if suite.cases]
 
 
-def run(suites: list[Suite], runner: Runner, results: Results, path: Path) -> None:
-    machine = runner.call("cykrr", {}, worker.machine)
-    rate = runner.call("lapack", {}, worker.gemm_rate)
-    print(f"{machine}. Float64 GEMM: {rate / 1e9:.0f} GFLOP/s.", flush=True)
+def run(suites: list[Suite], runner: Runner, results: Results, path: Path, minutes: float) -> None:
+    deadline = time.perf_counter() + 60 * minutes
     for suite in suites:
         start = time.perf_counter()
+        if start + suite.seconds > deadline:
+            print(f"\n{suite.name}: skipped, as it needs about {suite.seconds:.0f} s", flush=True)
+            continue
+        machine = runner.call("cykrr", suite.environment, worker.machine)
+        rate = runner.gemm_rate(suite.environment)
         print(f"\n{suite.name}", flush=True)
         for case in suite.cases:
             results.record(suite.key(case), runner.run(suite, case), machine, rate)
@@ -65,7 +75,11 @@ def main() -> None:
     if options.quick:
         suites = [s.with_cases(case.resized(quick_size) for case in s.cases) for s in SUITES]
         out = ROOT / "build" / "quick"
-    chosen = select(suites, options.only, options.data)
+
+    def has(file: str) -> bool:
+        return options.report or bool(options.data and (options.data / file).exists())
+
+    chosen = select(suites, options.only, has)
     if not chosen:
         raise SystemExit(f"No row matches {options.only.pattern!r}; see --list, or add --data.")
     if options.list:
@@ -75,14 +89,17 @@ def main() -> None:
         (out / name).parent.mkdir(parents=True, exist_ok=True)
     results = Results.read(out / RESULTS)
     try:
-        if not options.report:
-            with closing(Runner(options.data, not options.quick, options.timeout)) as runner:
-                run(chosen, runner, results, out / RESULTS)
+        if options.report:
+            print(*(f"{s.name}\n{tables.table(s, results)}" for s in chosen), sep="\n\n")
+        else:
+            runner = Runner(options.data, not options.quick, options.timeout, options.baseline)
+            with closing(runner):
+                run(chosen, runner, results, out / RESULTS, options.minutes)
     finally:
         text = tables.page((ROOT / PAGE).read_text("utf-8"), suites, results)
         (out / PAGE).write_text(text, "utf-8")
         chart.draw(suites, results, out / CHART)
-        print(f"\nWrote {out / PAGE}")
+        print(f"\n{tables.machines(results)}\n\nWrote {out / PAGE}")
 
 
 if __name__ == "__main__":

@@ -3,54 +3,63 @@
 import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse
 from scipy.spatial.distance import cdist
 
-from .spec import Case
+if TYPE_CHECKING:
+    from .spec import Case
 
 NOISE = 0.1
+METRICS = {"rbf": "sqeuclidean", "laplacian": "cityblock"}
 SPARSE_COLUMNS = 100_000
 SPARSE_VALUES_PER_ROW = 50
 
 
 @dataclass(frozen=True)
 class Data:
-    """Standardised training and test rows."""
+    """Training and test rows."""
 
     X: Any
     y: Any
     X_test: Any
     y_test: Any
     fit_arguments: dict[str, Any] = field(default_factory=dict)
-    raw: dict[str, Any] = field(default_factory=dict)  # the file's arrays, shuffled but unscaled
+    settings: dict[str, Any] = field(default_factory=dict)  # those that come with the data
 
 
-def load(case: Case, folder: Path | None) -> Data:
-    """The first rows train and the last test; they overlap only where a file has too few."""
-    rng = np.random.default_rng(0)
-    if case.source:
-        with np.load(folder / f"{case.source}.npz") as file:
-            order = rng.permutation(len(file["y"]))
-            raw = {name: array[order] for name, array in file.items()}
-        X, y = standardised(raw["X"]), standardised(raw["y"])
-    else:
-        raw = {}
-        X, y = generated(rng, case.rows + case.test_rows, case.features, case.targets)
-    train, test = slice(case.rows), slice(-case.test_rows, None)
-    data = Data(X[train], y[train], X[test], y[test], raw={k: v[train] for k, v in raw.items()})
-    return case.form(data) if case.form else data
-
-
-def generated(rng: np.random.Generator, rows: int, features: int, targets: int) -> tuple[Any, Any]:
+def generated(case: "Case", folder: Path | None, draw: int) -> Data:
     """Normal features; each target is a noisy, smooth function of two random projections."""
-    directions = rng.standard_normal((2, features, targets)) / np.sqrt(features)
-    X = rng.standard_normal((rows, features))
+    rng = np.random.default_rng(draw)
+    directions = rng.standard_normal((2, case.features, case.targets)) / np.sqrt(case.features)
+    X = rng.standard_normal((case.rows + case.test_rows, case.features))
     u, v = X @ directions
     y = standardised(np.sin(2 * u) + u * np.cos(v) + NOISE * rng.standard_normal(u.shape))
-    return X, y if targets > 1 else y.ravel()
+    return split(case, X, y if case.targets > 1 else y.ravel())
+
+
+def unscaled(case: "Case", folder: Path, draw: int) -> Data:
+    """An .npz file's rows, shuffled."""
+    return split(case, *_shuffled(folder / case.file, draw))
+
+
+def public(case: "Case", folder: Path, draw: int) -> Data:
+    """An .npz file's rows, shuffled and standardised."""
+    return split(case, *map(standardised, _shuffled(folder / case.file, draw)))
+
+
+def _shuffled(path: Path, draw: int) -> tuple[Any, Any]:
+    with np.load(path) as file:
+        order = np.random.default_rng(draw).permutation(len(file["y"]))
+        return file["X"][order], file["y"][order]
+
+
+def split(case: "Case", X: Any, y: Any) -> Data:
+    """The first rows train and the last test; they overlap only where there are too few."""
+    train, test = slice(case.rows), slice(-case.test_rows, None)
+    return Data(X[train], y[train], X[test], y[test])
 
 
 def standardised(values: Any) -> Any:
@@ -58,8 +67,8 @@ def standardised(values: Any) -> Any:
     return (values - values.mean(axis=0)) / spread
 
 
-def rbf(A: Any, B: Any, gamma: float) -> Any:
-    return np.exp(-gamma * cdist(A, B, "sqeuclidean"))
+def gram(kernel: str, A: Any, B: Any, gamma: float) -> Any:
+    return np.exp(-gamma * cdist(A, B, METRICS[kernel]))
 
 
 def positive(data: Data) -> Data:
@@ -69,11 +78,6 @@ def positive(data: Data) -> Data:
 def weighted(data: Data) -> Data:
     weights = np.random.default_rng(1).uniform(0.1, 2, len(data.y))
     return replace(data, fit_arguments={"sample_weight": weights})
-
-
-def precomputed(data: Data) -> Data:
-    gamma = 1 / data.X.shape[1]
-    return replace(data, X=rbf(data.X, data.X, gamma), X_test=rbf(data.X_test, data.X, gamma))
 
 
 def sparse(data: Data) -> Data:

@@ -11,9 +11,8 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-LONG_SECONDS = 1.0  # work that takes this long is run once
 MIN_REPEATS = 2
-MIN_SECONDS = 0.25  # spent on the repeats
+REPEAT_SHARE = 0.25  # of `repeat_under`: the least time that is spent on the repeats
 
 
 class CutOffError(Exception):
@@ -24,7 +23,7 @@ class CutOffError(Exception):
 class Meter:
     """Times the steps of a task, and collects whatever else the task measures."""
 
-    repeat: bool = False
+    repeat_under: float = 0  # seconds; work that takes longer runs once
     memory: bool = False
     limit: float | None = None
     seconds: dict[str, float] = field(default_factory=dict)
@@ -43,8 +42,8 @@ class Meter:
 
         with self._gauge(), self._deadline():
             best, result = run()
-        if self.repeat and best < LONG_SECONDS:
-            repeats, stop = 0, perf_counter() + MIN_SECONDS
+        if best < self.repeat_under:
+            repeats, stop = 0, perf_counter() + REPEAT_SHARE * self.repeat_under
             while repeats < MIN_REPEATS or perf_counter() < stop:
                 best, repeats = min(best, run()[0]), repeats + 1
         self.seconds[step] = best

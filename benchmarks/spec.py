@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
+
+from . import data
 
 
 @dataclass(frozen=True)
@@ -12,11 +15,22 @@ class Contestant:
     label: str
     adapter: str  # "module:callable" under `adapters`
     settings: Mapping[str, Any] = field(default_factory=dict)
-    cubic_flops: float | None = None  # the work is this many n³ float64 operations
+    task: Callable[..., Any] | None = None  # in place of the row's, where it cannot do all of that
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.label == BASELINE.label
 
     @property
     def library(self) -> str:
-        return self.adapter.partition(":")[0]
+        return self.label if self.is_baseline else self.adapter.partition(":")[0]
+
+
+# The cykrr that `--baseline` names. It runs only with that option, and stays off the page.
+BASELINE = Contestant("baseline", "cykrr:model")
+
+# Not a library: the n³/3 operations of a Cholesky factorisation, at the measured GEMM rate.
+FLOOR = Contestant("floor", "")
 
 
 @dataclass(frozen=True)
@@ -27,14 +41,18 @@ class Case:
     task: Callable[..., Any]
     rows: int
     settings: Mapping[str, Any] = field(default_factory=dict)
-    source: str | None = None  # the stem of an .npz file; None generates the data
+    load: Callable[["Case", Path | None, int], data.Data] = data.generated  # with a draw's number
+    file: str | None = None  # what `load` needs in the data folder
     features: int = 10
     targets: int = 1
     test_rows: int = 1_000
+    draws: int = 1  # times and measures are means over this many samples of the data
     form: Callable[..., Any] | None = None  # turns the dense arrays into another kind of input
     memory: bool = False  # measure peak memory, which takes a fresh process
     without: Sequence[Contestant] = ()  # too slow for this row, or without the feature
-    headline: str | None = None  # its title in the chart, which shows the fit unless "Predict…"
+    group: str | None = None  # for summaries of part of a table
+    on_page: bool = True
+    headline: str | None = None  # its title in the chart
 
     @property
     def name(self) -> str:
@@ -44,30 +62,49 @@ class Case:
         return template.format(**vars(self), **self.settings)
 
     def resized(self, size: Callable[[int], int]) -> Self:
-        """The same case, with `size` applied to every count of rows."""
+        """One draw of the same case, with `size` applied to every count of rows or targets."""
+        counts = {name: size(getattr(self, name)) for name in ("rows", "test_rows", "targets")}
         settings = {k: size(v) if k == "n_centers" else v for k, v in self.settings.items()}
-        return replace(
-            self, rows=size(self.rows), test_rows=size(self.test_rows), settings=settings
-        )
+        return replace(self, **counts, settings=settings, draws=1)
+
+
+Outcomes = dict[str, dict[str, Any]]  # of one row, by contestant's label
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A closing line of a table. `cell(rows, ours, contestant)` takes the rows by name."""
+
+    title: str
+    measure: str
+    cell: Callable[[dict[str, Outcomes], Contestant, Contestant], str]
+    group: str | None = None
 
 
 @dataclass(frozen=True)
 class Suite:
-    """One table. Each peer's time is divided by each of `ours`; the first peer is the reference."""
+    """One table. The first peer that gives an answer is the reference for the others'."""
 
     name: str
-    ours: Sequence[Contestant]
+    ours: Contestant
     peers: Sequence[Contestant]
     cases: Sequence[Case]
+    seconds: float  # about what it takes on two cores that reach 100 GFLOP/s
     lines: Sequence[str] = ()  # measures shown for every contestant, below its times
-    columns: Sequence[str] = ("difference",)  # measures shown for `ours` alone
-    summary: bool = False  # end with the geometric mean and the lowest of the ratios
+    columns: Sequence[str] = ()  # measures shown for `ours` alone
+    summaries: Sequence[Summary] = ()
+    repeat_under: float = 1.0  # seconds; work that takes longer runs once
     cut_off: bool = False  # stop a peer once it has clearly lost
     environment: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def contestants(self) -> tuple[Contestant, ...]:
+        return self.ours, *self.peers
 
     def key(self, case: Case) -> str:
         return f"{self.name}/{case.name}"
 
     def with_cases(self, cases: Iterable[Case]) -> Self:
-        """The same suite with other cases, one of each name."""
-        return replace(self, cases=list({case.name: case for case in cases}.values()))
+        """The same suite with other cases, one of each name, and its share of the seconds."""
+        distinct = list({case.name: case for case in cases}.values())
+        return replace(self, cases=distinct, seconds=self.seconds * len(distinct) / len(self.cases))

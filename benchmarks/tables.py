@@ -1,45 +1,19 @@
 """Markdown tables from the raw results, and their place in the docs page."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from statistics import geometric_mean
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from .measures import duration, ratio, seconds, shown
 from .results import Results
-from .spec import Case, Contestant, Suite
+from .spec import Contestant, Outcomes, Suite
 
 MARKED = re.compile(r"(<!-- begin (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def three_digits(value: float) -> str:
-    return f"{float(f'{value:.3g}'):,g}"
-
-
-def duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{three_digits(seconds * scale)} {unit}"
-
-
-def ratio(value: float) -> str:
-    """Bold where cykrr is the slower."""
-    return f"{three_digits(value)}×" if round(value, 2) >= 1 else f"**{value:#.2g}×**"
-
-
-FORMATS: dict[str, Callable[[Any], str]] = {
-    "peak memory": lambda size: f"{size / 1e6:,.0f} MB",
-    "share of GEMM rate": "{:.0%}".format,
-    "coverage": "{:.1%}".format,
-    "difference": "{:.1g}".format,
-    "residual": "{:.1g}".format,
-    "test RMSE": "{:#.4g}".format,
-    "validation RMSE": "{:#.4g}".format,
-    "solver": "`{}`".format,
-}
-
-
 def page(text: str, suites: Sequence[Suite], results: Results) -> str:
     """`text` with the machine, or a suite's table, between each pair of markers."""
-    blocks = {suite.name: table(suite, results) for suite in suites}
+    blocks = {suite.name: table(suite, results, brief=True) for suite in suites}
     blocks["machine"] = machines(results)
     return MARKED.sub(lambda match: f"{match[1]}\n{blocks[match[2]]}\n\n{match[3]}", text)
 
@@ -52,64 +26,50 @@ def machines(results: Results) -> str:
     )
 
 
-def table(suite: Suite, results: Results) -> str:
-    rows = [(c, results.rows[suite.key(c)]) for c in suite.cases if suite.key(c) in results.rows]
-    if not rows:
+def table(suite: Suite, results: Results, brief: bool = False) -> str:
+    """`brief` leaves out the baseline, and the rows that are off the page unless cykrr failed."""
+    cases = [case for case in suite.cases if suite.key(case) in results.rows]
+    if not cases:
         return "Not measured."
-    labels = [contestant.label for contestant in (*suite.ours, *suite.peers)]
+    rows = {case.name: results.rows[suite.key(case)]["outcomes"] for case in cases}
+    ran = [peer for peer in suite.peers if any(peer.label in row for row in rows.values())]
+    suite = replace(suite, peers=[peer for peer in ran if not (brief and peer.is_baseline)])
+    labels = [contestant.label for contestant in suite.contestants]
     header = ["Work", "Measure", *labels, *(name[0].upper() + name[1:] for name in suite.columns)]
     lines = [header, ["---"] * 2 + ["--:"] * (len(header) - 2)]
-    for case, row in rows:
-        lines += _lines(suite, case, row)
-    if suite.summary:
-        lines += _summary(suite, [row["outcomes"] for _, row in rows])
+    for case in cases:
+        if not brief or case.on_page or not seconds(rows[case.name], suite.ours):
+            lines += _lines(suite, case.name, rows[case.name])
+    for summary in suite.summaries:
+        part = {c.name: rows[c.name] for c in cases if summary.group in (None, c.group)}
+        cells = [summary.cell(part, suite.ours, each) for each in suite.contestants]
+        if any(cells):
+            lines.append([summary.title.format(count=len(part)), summary.measure, *cells])
     return "\n".join(f"| {' | '.join(line + [''] * (len(header) - len(line)))} |" for line in lines)
 
 
-def seconds(outcomes: dict[str, Any], contestant: Contestant) -> dict[str, float]:
-    """The time of each step; empty if the contestant failed or did not run."""
-    return outcomes.get(contestant.label, {}).get("seconds", {})
-
-
-def _lines(suite: Suite, case: Case, row: dict[str, Any]) -> list[list[str]]:
+def _lines(suite: Suite, title: str, outcomes: Outcomes) -> list[list[str]]:
     """A line for each timed step, then one for each measure; the first has the title."""
-    outcomes, everyone = row["outcomes"], (*suite.ours, *suite.peers)
-
-    def time_cell(contestant: Contestant, step: str) -> str:
-        if step not in seconds(outcomes, contestant):
-            return outcomes.get(contestant.label, {}).get("failure", "")
-        ratios = _ratios(suite, outcomes, contestant, step) if contestant in suite.peers else []
-        time = duration(seconds(outcomes, contestant)[step])
-        return f"{time} ({' / '.join(map(ratio, ratios))})" if ratios else time
-
-    def cell(contestant: Contestant, measure: str) -> str:
-        value = outcomes.get(contestant.label, {}).get(measure)
-        times = list(seconds(outcomes, contestant).values())
-        if measure == "share of GEMM rate" and contestant.cubic_flops and times:
-            value = contestant.cubic_flops * case.rows**3 / times[0] / row["gemm"]
-        return "" if value is None else FORMATS[measure](value)
-
-    steps = dict.fromkeys(step for c in everyone for step in seconds(outcomes, c)) or [""]
-    lines = [["", step, *(time_cell(c, step) for c in everyone)] for step in steps]
-    measured = (["", name, *(cell(c, name) for c in everyone)] for name in suite.lines)
-    lines += [line for line in measured if any(line[2:])]
-    lines[0][0] = case.name
-    for name in suite.columns:
-        lines[0].append(
-            " / ".join(dict.fromkeys(filter(None, (cell(c, name) for c in suite.ours))))
-        )
+    everyone = suite.contestants
+    steps = dict.fromkeys(step for each in everyone for step in seconds(outcomes, each)) or [""]
+    lines = [["", step, *_times(outcomes, everyone, step)] for step in steps]
+    for name in suite.lines:
+        cells = [shown(outcomes, suite.ours, each, name) for each in everyone]
+        if any(cells):
+            lines.append(["", name, *cells])
+    lines[0][0] = title
+    lines[0] += [shown(outcomes, suite.ours, suite.ours, name) for name in suite.columns]
     return lines
 
 
-def _ratios(suite: Suite, outcomes: dict[str, Any], peer: Contestant, step: str) -> list[float]:
-    theirs = seconds(outcomes, peer)
-    ours = (seconds(outcomes, contestant) for contestant in suite.ours)
-    return [theirs[step] / times[step] for times in ours if step in times and step in theirs]
-
-
-def _summary(suite: Suite, rows: list[dict[str, Any]]) -> Iterator[list[str]]:
-    """Over the fits that both sides finished."""
-    ratios = [[r for row in rows for r in _ratios(suite, row, p, "fit")] for p in suite.peers]
-    for title, statistic in ("Geometric mean", geometric_mean), ("Lowest", min):
-        cells = [ratio(statistic(values)) if values else "" for values in ratios]
-        yield [title, "fit", *[""] * len(suite.ours), *cells]
+def _times(outcomes: Outcomes, everyone: Sequence[Contestant], step: str) -> Iterator[str]:
+    """Each contestant's time or failure, and a peer's ratio to the first contestant's time."""
+    ours = seconds(outcomes, everyone[0]).get(step)
+    for contestant in everyone:
+        time = seconds(outcomes, contestant).get(step)
+        if time is None:
+            yield outcomes.get(contestant.label, {}).get("failure", "")
+        elif ours is None or contestant == everyone[0]:
+            yield duration(time)
+        else:
+            yield f"{duration(time)} ({ratio(time / ours)})"

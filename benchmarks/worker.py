@@ -3,9 +3,11 @@
 import os
 import pkgutil
 import platform
+import sys
 import time
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,33 +17,63 @@ import psutil
 import threadpoolctl
 from scipy.linalg.blas import dgemm
 
-from .data import load
 from .meter import Meter
 from .spec import Case, Contestant
 
 WARM_UP_ROWS = 200
 SETTLE_SECONDS = 0.1  # idle OpenBLAS threads spin about this long, and would share the cores
 GEMM_SIZE = 3_000
-PACKAGES = ("numpy", "scipy", "scikit-learn", "kernelforge", "himalaya", "dask", "pyarrow")
+GEMM_SECONDS = 8  # makes it the best of several products, on slow machines too
+PACKAGES = ("numpy", "scipy", "scikit-learn", "catboost", "xrfm", "himalaya", "higp", "kernelforge")
+
+_warm: set[tuple[str, str]] = set()
+
+
+def use_cykrr_in(folder: Path) -> None:
+    """Make this process import the cykrr in `folder`, and not the installed one."""
+    sys.path.insert(0, str(folder))
+    import cykrr
+
+    if not Path(cykrr.__file__).is_relative_to(folder):
+        raise ImportError(f"{cykrr.__file__} was imported in place of the one in {folder}")
 
 
 def measure(
     contestant: Contestant, case: Case, folder: Path | None, meter: Meter
 ) -> tuple[dict[str, Any], Any]:
-    """Run the case small, to load code and start threads, then in full: (outcome, answer)."""
+    """The outcome and the last answer. A task's first row runs small first, to load code."""
     warnings.simplefilter("ignore", UserWarning)  # such as a best value on the edge of a grid
+    job = contestant.label, repr(case.task)
+    if job not in _warm:
+        _run(contestant, case.resized(lambda count: min(count, WARM_UP_ROWS)), folder, 0, Meter())
+        _warm.add(job)
+    meters = [replace(meter, seconds={}, measures={}) for _ in range(case.draws)]
+    for draw, each in enumerate(meters):
+        answer = _run(contestant, case, folder, draw, each)
+    seconds = mean([each.seconds for each in meters])
+    return {"seconds": seconds, **mean([each.measures for each in meters])}, answer
+
+
+def _run(contestant: Contestant, case: Case, folder: Path | None, draw: int, meter: Meter) -> Any:
     build = pkgutil.resolve_name(f"{__package__}.adapters.{contestant.adapter}")
-    small = case.resized(lambda count: min(count, WARM_UP_ROWS))
-    case.task(build(**small.settings | contestant.settings), load(small, folder), Meter())
-    data = load(case, folder)
-    time.sleep(SETTLE_SECONDS if meter.repeat else 0)
-    answer = case.task(build(**case.settings | contestant.settings), data, meter)
-    return {"seconds": meter.seconds, **meter.measures}, answer
+    data = case.load(case, folder, draw)
+    data = case.form(data) if case.form else data
+    model = build(**case.settings | data.settings | contestant.settings)
+    time.sleep(SETTLE_SECONDS * min(meter.repeat_under, 1))
+    return (contestant.task or case.task)(model, data, meter)
+
+
+def mean(draws: list[dict[str, Any]]) -> dict[str, Any]:
+    """Each number or list of numbers, averaged over the draws. Text is the first draw's."""
+    return {
+        name: first if isinstance(first, str) else np.mean([d[name] for d in draws], 0).tolist()
+        for name, first in draws[0].items()
+    }
 
 
 def gemm_rate() -> float:
     """Float64 operations a second in a large matrix product: the machine's practical limit."""
-    A, meter = np.ones((GEMM_SIZE, GEMM_SIZE), order="F"), Meter(repeat=True)
+    A, meter = np.ones((GEMM_SIZE, GEMM_SIZE), order="F"), Meter(repeat_under=GEMM_SECONDS)
     C = np.empty_like(A)
     meter.time("product", lambda: dgemm(1.0, A, A, c=C, overwrite_c=True))
     return 2 * GEMM_SIZE**3 / meter.seconds["product"]

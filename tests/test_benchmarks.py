@@ -14,27 +14,41 @@ ROOT = Path(__file__).parent.parent
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(ROOT)
-    from benchmarks import chart, data, tables
-    from benchmarks.__main__ import select
-    from benchmarks.adapters.lapack import Script
+    from benchmarks import chart, data, measures, tables, tasks, worker
+    from benchmarks.__main__ import run, select
+    from benchmarks.adapters import cykrr as ours
+    from benchmarks.adapters import lapack
     from benchmarks.meter import CutOffError, Meter
     from benchmarks.results import Results
     from benchmarks.runner import BLAS_OVERRIDES, Runner, differences
-    from benchmarks.spec import Contestant, Suite
-    from benchmarks.suites import CYKRR, SCRIPT, SKLEARN, SUITES, generated
+    from benchmarks.spec import BASELINE, FLOOR, Contestant, Suite
+    from benchmarks.suites import SUITES, real_tables
+    from benchmarks.suites.common import CYKRR, SCRIPT, SKLEARN, SPEED, generated
 
-SMALL, LARGE = generated(30, headline="Fit {rows} rows"), generated(3_000)
-SUITE = Suite("s", [CYKRR], [SKLEARN, SCRIPT], [SMALL, LARGE], ["share of GEMM rate"], summary=True)
+ERROR = "relative test RMSE"
+SMALL = generated(30, headline="Fit {rows} rows", group="small")
+LARGE = generated(3_000, on_page=False)
+SUITE = Suite(
+    "s", CYKRR, [SKLEARN, SCRIPT, BASELINE], [SMALL, LARGE], 10, [ERROR], ["difference"], SPEED
+)
 
 
-def fit(seconds, **measures):
-    return {"seconds": {"fit": seconds}, **measures}
+def fit(seconds, error=1.0, **measures):
+    return {"seconds": {"fit": seconds}, "test RMSE": error, **measures}
 
 
 @pytest.fixture
 def results():
-    small = {CYKRR.label: fit(1e-3, difference=2e-9), SKLEARN.label: fit(8e-3)}
-    large = {CYKRR.label: fit(2.0), SKLEARN.label: fit(1.0), SCRIPT.label: {"failure": "crashed"}}
+    small = {
+        CYKRR.label: fit(1e-3, difference=2e-9),
+        SKLEARN.label: fit(8e-3, 2.0),
+        BASELINE.label: fit(2e-3),
+    }
+    large = {
+        CYKRR.label: fit(2.0),
+        SKLEARN.label: fit(1.0, 0.8),
+        SCRIPT.label: {"failure": "crashed"},
+    }
     results = Results()
     results.record(SUITE.key(SMALL), small, "A machine", 18e9)
     results.record(SUITE.key(LARGE), large, "A machine", 18e9)
@@ -52,13 +66,46 @@ def runner(monkeypatch):
 
 def test_table_shows_ratios_losses_and_failures(results):
     assert tables.table(SUITE, results).splitlines()[2:] == [
-        "| n = 30 | fit | 1 ms | 8 ms (8×) |  | 2e-09 |",
-        "|  | share of GEMM rate |  | 0% |  |  |",
-        "| n = 3,000 | fit | 2 s | 1 s (**0.50×**) | crashed |  |",
-        "|  | share of GEMM rate |  | 50% |  |  |",
-        "| Geometric mean | fit |  | 2× |  |  |",
-        "| Lowest | fit |  | **0.50×** |  |  |",
+        "| n = 30 | fit | 1 ms | 8 ms (8×) |  | 2 ms (2×) | 2e-09 |",
+        "|  | relative test RMSE |  | 0.50 |  | 1.00 |  |",
+        "| n = 3,000 | fit | 2 s | 1 s (**0.50×**) | crashed |  |  |",
+        "|  | relative test RMSE |  | **1.25** |  |  |  |",
+        "| Geometric mean | speed |  | 2× |  | 2× |  |",
+        "| Lowest | speed |  | **0.50×** |  | 2× |  |",
     ]
+
+
+def test_the_page_summarises_the_rows_that_it_hides_and_shows_our_failures(results):
+    brief = tables.table(SUITE, results, brief=True)
+    assert "3,000" not in brief
+    assert BASELINE.label not in brief
+    assert "| Lowest | speed |  | **0.50×** |" in brief
+    results.record(SUITE.key(LARGE), {CYKRR.label: {"failure": "crashed"}}, "A machine", 18e9)
+    assert "| n = 3,000 |  | crashed |" in tables.table(SUITE, results, brief=True)
+
+
+@pytest.mark.parametrize(
+    ("summary", "start"),
+    [
+        (measures.total_time(), "| Total of 2 | fit | 2 s | 1.01 s (**0.50×**) |"),
+        (measures.losses(ERROR, 0.1), f"| Lost by over 10% | {ERROR} |  | n = 3,000 1.25 |"),
+        (measures.near_best(0.2), "| Within 20% of the fastest | fit | 1 of 2 |"),
+        (measures.over_rows("Worst", ERROR, max, "small"), f"| Worst | {ERROR} |  | 0.50 |"),
+    ],
+)
+def test_summaries(results, summary, start):
+    table = tables.table(replace(SUITE, summaries=[summary]), results)
+    assert table.splitlines()[-1].startswith(start)
+
+
+def test_the_lowest_fifth_is_taken_after_the_mean_over_draws():
+    draws = [Meter(), Meter()]
+    centres = np.arange(10.0)[::-1]
+    for meter, missed in zip(draws, (0, 9), strict=True):
+        tasks.record_coverage(centres - 1, centres + 1, centres + 5 * (centres == missed), meter)
+    outcome = worker.mean([meter.measures for meter in draws])
+    assert outcome == {"coverage": 0.9, "fifths": [0.75, 1, 1, 1, 0.75], "width": 2}
+    assert measures.value({CYKRR.label: outcome}, CYKRR, CYKRR, "lowest fifth") == 0.75
 
 
 def test_a_new_run_replaces_its_row_whole_and_keeps_the_others(results, tmp_path):
@@ -73,54 +120,80 @@ def test_a_new_run_replaces_its_row_whole_and_keeps_the_others(results, tmp_path
 
 def test_page_is_rewritten_only_between_its_markers(results):
     text = tables.page("Above\n<!-- begin s -->\nstale\n<!-- end -->\nBelow", [SUITE], results)
-    table = tables.table(SUITE, results)
+    table = tables.table(SUITE, results, brief=True)
     assert text == f"Above\n<!-- begin s -->\n\n{table}\n\n<!-- end -->\nBelow"
 
 
-def test_docs_have_a_place_for_every_suite_and_row_names_are_distinct():
+def test_the_page_names_only_suites_and_row_names_are_distinct():
     page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
-    marked = sorted(match[2] for match in tables.MARKED.finditer(page))
-    assert marked == sorted(["machine", *(suite.name for suite in SUITES)])
+    marked = {match[2] for match in tables.MARKED.finditer(page)}
+    assert marked - {suite.name for suite in SUITES} == {"machine"}
     keys = [suite.key(case) for suite in SUITES for case in suite.cases]
     assert len(set(keys)) == len(keys)
 
 
 def test_chart_takes_the_headline_rows(results):
-    assert list(chart.headlines([SUITE], results)) == [
-        ("Fit 30 rows", {"cykrr": 1e-3, "sklearn": 8e-3})
-    ]
+    bars = [("cykrr", 1e-3, 1), ("scikit-learn", 8e-3, 2)]
+    assert list(chart.headlines([SUITE], results)) == [("Fit 30 rows", bars)]
 
 
-def test_rows_are_selected_by_pattern_and_by_the_data_at_hand(tmp_path):
-    def sources(pattern, folder):
-        return {
-            c.source for suite in select(SUITES, re.compile(pattern), folder) for c in suite.cases
-        }
+def test_rows_are_selected_by_pattern_and_by_the_data_at_hand():
+    def files(pattern):
+        suites = select(SUITES, re.compile(pattern), lambda file: file == "pol.npz")
+        return {case.file for suite in suites for case in suite.cases}
 
-    (tmp_path / "pol.npz").touch()
-    assert sources("", None) == {None}
-    assert sources("^public/", tmp_path) == {"pol"}
+    assert files("") == {None, "pol.npz"}
+    assert files("^slow/") == {"pol.npz"}
+
+
+def test_a_suite_that_would_overrun_is_skipped_and_a_shorter_one_runs(runner, tmp_path):
+    short = Suite("short", FLOOR, [], [SMALL], seconds=1)
+    runner.call = lambda *_: "A machine"
+    runner.gemm_rate = lambda _: 9_000
+    results = Results()
+    run([replace(short, name="long", seconds=601), short], runner, results, tmp_path / "r", 10)
+    assert list(results.rows) == ["short/n = 30"]
+    assert results.rows["short/n = 30"]["outcomes"][FLOOR.label] == {"seconds": {"fit": 1}}
 
 
 def test_public_data_is_standardised_and_split(tmp_path):
     y = np.arange(50.0)
     np.savez(tmp_path / "set.npz", X=np.column_stack([3 * y, np.full(50, 0.1)]), y=y)
-    loaded = data.load(replace(SMALL, source="set", test_rows=20), tmp_path)
+    loaded = data.public(replace(SMALL, file="set.npz", test_rows=20), tmp_path, 0)
     assert not set(loaded.y) & set(loaded.y_test)
     np.testing.assert_allclose(loaded.X, np.column_stack([loaded.y, np.zeros(30)]), atol=1e-14)
     assert np.std([*loaded.y, *loaded.y_test]) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("pivoting", [False, True])
-def test_lapack_script_matches_the_formula(pivoting):
-    rows = data.load(generated(500), None)  # more than one block
-    coef = np.linalg.solve(data.rbf(rows.X, rows.X, 0.1) + 0.01 * np.eye(500), rows.y)
-    predicted = Script("rbf", 0.1, 0.01, pivoting).fit(rows.X, rows.y).predict(rows.X_test)
-    np.testing.assert_allclose(predicted, data.rbf(rows.X_test, rows.X, 0.1) @ coef, atol=1e-10)
+def test_a_table_loses_its_leaks_and_keeps_test_rows_apart(tmp_path):
+    lines = [f"{i},{i},{i},{'ab'[i % 2]}" for i in range(20)]
+    (tmp_path / "t.csv").write_text("\n".join(["x,y,leak,text", *lines, "1,,1,a"]))
+    loaded = real_tables.Table("t.csv", 20, leaks=("leak",)).load(SMALL, tmp_path, 0)
+    assert list(loaded.X) == ["x", "text"]
+    assert list(loaded.X["x"]) == list(loaded.y)
+    assert len(loaded.y) == 14
+    assert sorted([*loaded.y, *loaded.y_test]) == list(range(20))
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
+@pytest.mark.parametrize("targets", [1, 3])
+def test_lapack_script_matches_the_formula(kernel, targets):
+    rows = data.generated(generated(500, targets=targets), None, 0)  # more than one block
+    coef = np.linalg.solve(data.gram(kernel, rows.X, rows.X, 0.1) + 0.01 * np.eye(500), rows.y)
+    predicted = lapack.script(kernel, 0.1, 0.01).fit(rows.X, rows.y).predict(rows.X_test)
+    expected = data.gram(kernel, rows.X_test, rows.X, 0.1) @ coef
+    np.testing.assert_allclose(predicted, expected, atol=1e-10)
+
+
+def test_both_active_learners_reach_the_same_model():
+    rows = data.generated(generated(80), None, 0)
+    learners = (each.Learner(**SMALL.settings) for each in (ours, lapack))
+    first, second = (each.learn(rows.X, rows.y, 20, 4, 5)(rows.X_test) for each in learners)
+    np.testing.assert_allclose(first, second, atol=1e-9)
 
 
 def test_reference_is_the_first_peer_that_answered():
-    answers = {"ours": [1.0, 2.5], "second": [1.0, 2.0], "third": [0.0, 2.0]}
+    answers = {"ours": [1.0, 2.5], "second": [1.0, 2.0], "third": [0.0]}
     assert differences(answers, ["first", "second", "third"]) == {"ours": 0.5, "third": 1.0}
     assert differences({"ours": [1.0]}, ["first"]) == {}
 
@@ -135,14 +208,24 @@ def test_meter_cuts_off_endless_work():
 
 
 def test_failures_are_reported_and_the_rest_still_run(runner):
-    lu = Contestant("LU", "lapack:Script", {"pivoting": True})
+    again = replace(SCRIPT, label="again")
     absent = Contestant("absent", "absent:model")
-    singular = Contestant("singular", "lapack:Script", {"alpha": -1})
-    outcomes = runner.run(Suite("s", [SCRIPT], [absent, singular, lu], []), SMALL)
+    singular = Contestant("singular", "lapack:script", {"alpha": -1})
+    outcomes = runner.run(Suite("s", SCRIPT, [absent, singular, again, BASELINE], [], 1), SMALL)
+    assert BASELINE.label not in outcomes
     assert outcomes["absent"]["failure"].endswith("absent is not installed")
     assert outcomes["singular"] == {"failure": "raised LinAlgError"}
     assert outcomes[SCRIPT.label]["difference"] < 1e-12
     assert runner.call("lapack", {}, os.getenv, "OPENBLAS_CORETYPE") is None
+
+
+def test_the_baseline_is_the_cykrr_in_the_given_folder(runner, tmp_path):
+    (tmp_path / "cykrr").mkdir()
+    (tmp_path / "cykrr" / "__init__.py").write_text("def KRRModel(**_): return 'earlier'")
+    runner.baseline = tmp_path
+    case = replace(SMALL, task=lambda model, _, meter: meter.measures.update(model=model))
+    outcomes = runner.run(Suite("s", BASELINE, [], [], 1), case)
+    assert outcomes[BASELINE.label]["model"] == "earlier"
 
 
 @pytest.mark.parametrize(
@@ -153,7 +236,7 @@ def test_failures_are_reported_and_the_rest_still_run(runner):
     ],
 )
 def test_a_lost_process_is_reported_and_replaced(runner, task, timeout, failure):
-    suite = Suite("s", [SCRIPT], [], [])
+    suite = Suite("s", SCRIPT, [], [], 1)
     runner.timeout = timeout
     assert runner.run(suite, replace(SMALL, task=task)) == {SCRIPT.label: {"failure": failure}}
     runner.timeout = 60

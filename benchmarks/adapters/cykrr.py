@@ -4,7 +4,9 @@ import contextlib
 import io
 import multiprocessing
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 import cykrr
 
@@ -17,9 +19,80 @@ def search(**settings: Any) -> Any:
     return cykrr.KRRModelCV(progress=False, **settings)
 
 
-def automatic(kernel: str = "rbf", **_: Any) -> Any:
-    """The search with no grid, which is not told a case's gamma and alpha."""
-    return search(kernel=kernel)
+def automatic(max_memory: str | None = None, **_: Any) -> Any:
+    """The search with no arguments, which is not told a row's kernel, gamma and alpha."""
+    return search(max_memory=max_memory)
+
+
+def classifier() -> Any:
+    return cykrr.KRRClassifierCV(progress=False)
+
+
+def banded(bands: list[range], cv: int) -> Any:
+    kernel = sum(cykrr.Linear(columns=band) for band in bands)
+    return search(kernel=kernel, cv=cv, alpha_per_target=True)
+
+
+def _kernels(parts: dict[str, float]) -> list[Any]:
+    classes = {"rbf": cykrr.RBF, "laplacian": cykrr.Laplacian}
+    return [classes[name](gamma=gamma) for name, gamma in parts.items()]
+
+
+def summed(parts: dict[str, float], alpha: float) -> Any:
+    return model(kernel=sum(_kernels(parts)), alpha=alpha)
+
+
+class Apart:
+    """A model for each part of a sum: the time to beat, though not the same answer."""
+
+    def __init__(self, parts: dict[str, float], alpha: float) -> None:
+        self.models = [model(kernel=kernel, alpha=alpha) for kernel in _kernels(parts)]
+
+    def fit(self, X: Any, y: Any) -> Self:
+        for each in self.models:
+            each.fit(X, y)
+        return self
+
+    def predict(self, X: Any) -> Any:
+        return sum(each.predict(X) for each in self.models) / len(self.models)
+
+
+class Learner:
+    """Active learning: each round adds the pool's most uncertain rows to the model."""
+
+    def __init__(self, **settings: Any) -> None:
+        self.model = model(**settings)
+
+    def learn(self, X: Any, y: Any, known: int, rounds: int, batch: int) -> Any:
+        taken, pool = np.arange(known), np.arange(known, len(y))
+        self.model.fit(X[taken], y[taken])
+        for _ in range(rounds):
+            picked = self.pick(X[pool], batch)
+            taken, pool = np.append(taken, pool[picked]), np.delete(pool, picked)
+            self.update(X, y, taken, batch)
+        return self.model.predict
+
+    def pick(self, pool: Any, batch: int) -> Any:
+        return self.model.most_uncertain(pool, batch)
+
+    def update(self, X: Any, y: Any, taken: Any, batch: int) -> None:
+        self.model.partial_fit(X[taken[-batch:]], y[taken[-batch:]])
+
+
+class RefittingLearner(Learner):
+    """The same loop with `predict_std` and `fit` alone."""
+
+    def pick(self, pool: Any, batch: int) -> Any:
+        return np.argsort(self.model.predict_std(pool))[-batch:]
+
+    def update(self, X: Any, y: Any, taken: Any, batch: int) -> None:
+        self.model.fit(X[taken], y[taken])
+
+
+def encoder() -> Any:
+    from cykrr._data.columns import Columns
+
+    return lambda frame: Columns.learn(frame, encode=True).table(frame)
 
 
 def drop_in(**settings: Any) -> Any:

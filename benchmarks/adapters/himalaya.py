@@ -1,27 +1,27 @@
-"""himalaya, on its NumPy back end and in float64 like the others."""
+"""himalaya's banded ridge at its fastest on a CPU: precomputed kernels, in float32."""
 
 from typing import Any, Self
 
-from himalaya.kernel_ridge import KernelRidge, KernelRidgeCV
+import numpy as np
+from himalaya.kernel_ridge import MultipleKernelRidgeCV
+
+SEARCH = {"n_iter": 20, "alphas": np.logspace(0, 5, 11), "progress_bar": False}
 
 
-def model(kernel: str, gamma: float, alpha: float) -> Any:
-    return KernelRidge(alpha, kernel, {"gamma": gamma})
-
-
-class Search:
-    """It tunes alpha alone, from one eigendecomposition a fold, so each gamma is one search."""
-
-    def __init__(self, gammas: Any, alphas: Any, alpha_per_target: bool = False) -> None:
-        options = {"local_alpha": alpha_per_target}
-        self.searches = [
-            KernelRidgeCV(alphas, "rbf", {"gamma": gamma}, solver_params=options, cv=5, warn=False)
-            for gamma in gammas
-        ]
+class Banded:
+    def __init__(self, bands: list[range], cv: int) -> None:
+        self.bands = [slice(band.start, band.stop) for band in bands]
+        self.model = MultipleKernelRidgeCV(
+            "precomputed", solver_params=SEARCH, cv=cv, random_state=0
+        )
 
     def fit(self, X: Any, y: Any) -> Self:
-        self.best = max((s.fit(X, y) for s in self.searches), key=lambda s: s.cv_scores_.mean())
+        self.X = X.astype(np.float32)
+        self.model.fit(self._kernels(self.X), y.astype(np.float32))
         return self
 
     def predict(self, X: Any) -> Any:
-        return self.best.predict(X)
+        return self.model.predict(self._kernels(X.astype(np.float32)))
+
+    def _kernels(self, X: Any) -> Any:
+        return np.stack([X[:, band] @ self.X[:, band].T for band in self.bands])

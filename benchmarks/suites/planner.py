@@ -1,0 +1,46 @@
+"""The planner's choice beside each named solver, on random problems that it was not fitted to."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .. import tasks
+from ..data import Data
+from ..measures import near_best
+from ..meter import Meter
+from ..spec import Case, Suite
+from .common import CYKRR, SPEED, solver
+
+FIRST_SEED = 2_000_000  # beyond those that `fit_planner` fits to and checks on
+PROBLEMS = 100
+MOST_ROWS = 6_000
+CHECKED_ROWS = 200
+
+
+def problem(seed: int, case: Case, folder: Path | None, draw: int) -> Data:
+    from .. import fit_planner
+
+    kernel, X, y, alpha = fit_planner.draw(seed, case.rows)
+    return Data(X, y, X[:CHECKED_ROWS], y[:CHECKED_ROWS], {}, {"kernel": kernel, "alpha": alpha})
+
+
+def fit(model: Any, data: Data, meter: Meter) -> Any:
+    (rows, features), targets = data.X.shape, data.y.shape[1]
+    meter.measures["problem"] = f"{rows:,} × {features}, t = {targets}"
+    return tasks.fit(model, data, meter)
+
+
+PLANNER = Suite(
+    "planner",
+    CYKRR,
+    [solver(name) for name in ("cholesky", "mixed_cg", "lowrank_cg", "vecchia_cg")],
+    [
+        Case(f"problem {k}", fit, MOST_ROWS, load=partial(problem, FIRST_SEED + k), on_page=False)
+        for k in range(PROBLEMS)
+    ],
+    seconds=100,
+    columns=["problem", "solver", "difference"],
+    summaries=[near_best(0.2), *SPEED],
+    repeat_under=0.1,
+    cut_off=True,
+)
