@@ -2,14 +2,16 @@ import os
 import subprocess
 import sys
 import textwrap
+from importlib.metadata import version
 
 import pytest
 from hypothesis import settings
 
 from cykrr._runtime import run as _run
 
-# scikit-learn skips one of its estimator checks without this.
-os.environ.setdefault("SCIPY_ARRAY_API", "1")
+# scikit-learn skips one of its estimator checks without this, and refuses it with SciPy 1.13.
+if not version("scipy").startswith("1.13."):
+    os.environ.setdefault("SCIPY_ARRAY_API", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

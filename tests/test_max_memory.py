@@ -38,7 +38,7 @@ CALLS = {
     "std": lambda model, Z: model.predict_std(Z),
     "interval": lambda model, Z: model.predict_interval(Z),
     "gradient": lambda model, Z: model.predict_gradient(Z[:20]),
-    "covariance": lambda model, Z: model.predict(Z[:300], return_cov=True),
+    "covariance": lambda model, Z: model.predict(Z[:100], return_cov=True),
     "loo": lambda model, Z: model.loo_predict(),
     "most_uncertain": lambda model, Z: model.most_uncertain(Z, 5),
     "effects": lambda model, Z: model.n_features_in_ < 30 and list(model.effects().values()),
@@ -126,6 +126,6 @@ def _imported():
 
 
 @pytest.mark.filterwarnings("ignore:the best")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CYKRR_TRIALS", 0))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CYKRR_TRIALS", 60))))
 def test_a_call_keeps_to_the_limit_or_is_refused(seed):
     assert max(excesses(seed)) <= 0

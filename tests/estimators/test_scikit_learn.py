@@ -130,3 +130,11 @@ def test_a_white_kernel_is_not_lost_in_silence(n_centers):
         model.fit([[0], [1]], [1, 2])
     fitted = KRRModel(kernels.RBF(), 1.0).fit([[0], [1]], [1, 2])
     assert fitted.predict([0]) == pytest.approx(0.78334, abs=1e-5)
+
+
+def test_a_precomputed_kernel_is_tuned_like_its_features():
+    given, computed = (
+        KRRModelCV("precomputed").fit(RBF()(X), y),
+        KRRModelCV(RBF(gamma=1 / 3)).fit(X, y),
+    )
+    assert given.best_error_ == pytest.approx(computed.best_error_)

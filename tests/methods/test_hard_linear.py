@@ -26,7 +26,7 @@ def test_holding_out_a_row_that_alone_determines_a_slope(groups):
 
 
 def test_with_no_ridge_that_is_singular():
-    with pytest.raises(LinAlgError, match="do not determine a slope"):
+    with pytest.raises(LinAlgError, match="row 0 alone determines a slope"):
         KRRModel("linear", 0).fit(*lone_dummies()).loo_predict()
 
 

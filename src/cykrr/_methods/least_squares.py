@@ -74,7 +74,7 @@ class LeastSquares:
         size = self.size
         R = _triangle(self.R, alpha**0.5 * np.eye(size, self.R.shape[1]))[:size]
         if not alpha and np.any(abs(R.diagonal()) <= LEAST_PIVOT * np.hypot.reduce(R[:, :size])):
-            raise singular("the rows that are left do not determine a slope")
+            raise singular("the rows do not determine every slope")
         theta = np.asarray(solve_triangular(R[:, :size], R[:, size:]), float)
         return theta, Triangular(R[:, :size])
 

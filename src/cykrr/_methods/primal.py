@@ -22,6 +22,7 @@ from cykrr._operators.matmul import matmul
 from cykrr._runtime.run import Run
 from cykrr._solvers.base import Targets
 from cykrr._types import Array, Index, Rows
+from cykrr.errors import LinAlgError
 
 SETTLED = 1e-8  # a root mean square change in the fit, relative to the spread of y, that is nil
 MOST_REFITS = 8  # for leave-one-out; more rows of high leverage share them
@@ -189,11 +190,15 @@ class PrimalPosterior(Posterior):
         weights = np.zeros(len(self._data.y))
         weights[self._rows] = self._weights
         weights[self._rows[rows]] = 0
+        alone = f"row {self._rows[rows[0]]} alone determines a slope, so leaving it out is singular"
         if not weights.any():
-            raise solvers.singular("every row alone determines a slope")
-        features, factor, theta, mean_variance = self._solve(
-            replace(self._data, weights=weights), run
-        )
+            raise solvers.singular(alone)
+        try:
+            features, factor, theta, mean_variance = self._solve(
+                replace(self._data, weights=weights), run
+            )
+        except LinAlgError:
+            raise solvers.singular(alone) from None
         block = features(self._encoded(rows), run)
         errors = self._data.y[self._rows[rows]] - features.mean - matmul(block, theta, run)
         return errors, matmul(block, factor.solve(block.T, run), run) + mean_variance

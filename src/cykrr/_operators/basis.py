@@ -195,12 +195,12 @@ class FunctionBasis(Basis):
     """The caller's own `function(A, B)`."""
 
     flops = 1000  # unknown, but NumPy expressions are no cheaper
-    temporary_bytes = 32
     _DIAGONAL_BLOCK = 64
 
     def __init__(self, function: Callable[[Any, Any], Any], rows: Rows) -> None:
         super().__init__(rows)
         self._function = function
+        self.temporary_bytes = 32 + 3 * stored_bytes(rows) / self.size**2  # and the row's copies
 
     def _call(self, A: Rows, B: Rows) -> Array:
         name = "the kernel function's result"

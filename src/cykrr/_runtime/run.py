@@ -81,16 +81,21 @@ class Run:
         """Bytes of the limit that no enclosing `holding` has taken."""
         return self.limit - self.held
 
-    def fits(self, size: float) -> bool:
+    def _needed(self, size: float) -> float:
+        """With what is held, and room beside it all for the temporary arrays of batches."""
         total = self.held + size
+        return total + min(total / 4, 2 * BATCH_BYTES)
+
+    def fits(self, size: float) -> bool:
+        total = self._needed(size)
         return (self._limit is None and total <= memory.ALWAYS_AVAILABLE) or total <= self.limit
 
     def require(self, size: float, job: str, remedy: str) -> None:
         """Refuse a job that needs more bytes than the budget."""
         if not self.fits(size):
             raise MemoryError(
-                f"{job} needs {memory.format_size(self.held + size)} of working memory, but the "
-                f"limit is {memory.format_size(self.limit)}. Raise max_memory if the machine has "
+                f"{job} needs {memory.format_size(self._needed(size))} of working memory, but "
+                f"the limit is {memory.format_size(self.limit)}. Raise max_memory if the machine has "
                 f"more, or {remedy}."
             )
 

@@ -21,7 +21,7 @@ def is_open(kernel: Kernel) -> bool:
 
 def is_learned(kernel: Kernel) -> bool:
     """Whether it has weights, or parts with open scales."""
-    has_weights = len(kernel._as_sum().parts) > 1
+    has_weights = len(innermost(kernel)) > 1 and len(kernel._as_sum().parts) > 1
     return has_weights or (not kernel._has_gamma and any(map(is_open, innermost(kernel))))
 
 

@@ -156,7 +156,7 @@ class Function(Kernel):
         return FunctionBasis(self.function, X[active])
 
     def _basis_bytes(self, X: Rows) -> float:
-        return stored_bytes(X)  # the function is handed a copy
+        return 3 * stored_bytes(X)  # the function is handed copies, and makes its own
 
 
 @dataclass(frozen=True, repr=False)

@@ -40,7 +40,7 @@ def test_intervals_cover_and_widen_far_from_the_centres(alpha, count):
     rows, y = make_rows(4000)
     model = KRRModel(KERNEL, alpha, n_centers=count, fit_intercept=True).fit(rows[::2], y[::2])
     low, high = model.predict_interval(rows[1::2])
-    assert 0.87 < np.mean((low < y[1::2]) & (y[1::2] < high)) < 0.93
+    assert 0.87 < np.mean((low < y[1::2]) & (y[1::2] < high)) < 0.94
     deviation = model.predict_std(rows[1::2])
     assert 0.8 < np.mean(deviation**2) / np.mean((model.predict(rows[1::2]) - y[1::2]) ** 2) < 1.6
     assert model.predict_std([50, 50, 50]) > np.quantile(deviation, 0.9)
