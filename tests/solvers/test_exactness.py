@@ -140,7 +140,7 @@ def test_one_outlier_does_not_make_a_system_singular(row, solver):
 def test_a_low_rank_factor_reserves_only_what_it_uses():
     X, y, _ = sample(8000, d=2)
     tracemalloc.start()
-    report = KRRModel(alpha=0.1, solver="lowrank_cg").fit(X, y).fit_report_
+    report = KRRModel(alpha=0.1, solver="lowrank_cg", max_memory="200MB").fit(X, y).fit_report_
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert report.rank <= 512
