@@ -60,7 +60,7 @@ JOB = Suite(
 SMALL = Suite(
     "job-small",
     OURS,
-    [Contestant("scikit-learn's Gaussian process: the same", "sklearn:TunedProcess")],
+    [Contestant("scikit-learn's GP: tune, fit, intervals", "sklearn:TunedProcess")],
     [headline(row("california", "laplacian", 1_200))],
     seconds=25,
     lines=["test RMSE", "coverage"],

@@ -154,7 +154,7 @@ TABLES = Suite(
         Contestant("xRFM", "xrfm:Regressor"),
     ],
     [replace(case, task=once) for case in cases(1_200)],
-    seconds=220,
+    seconds=260,
     lines=[ERROR, "coverage", "lowest fifth"],
     summaries=[
         *errors("All {count}"),
