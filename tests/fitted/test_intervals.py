@@ -253,9 +253,9 @@ def test_among_many_targets_the_uneven_one_gets_curves():
 @pytest.mark.parametrize("kernel", ["laplacian", "linear"])
 def test_wide_rows_are_copied_in_batches(kernel):
     X = np.random.default_rng(0).normal(size=(100, 10_000))
-    model = KRRModel(kernel, max_memory=1e7).fit(X, X[:, 0])
+    model = KRRModel(kernel).fit(X, X[:, 0])
     model.loo_predict()
-    model.predict(X)
+    model.set_params(max_memory=1e7).predict(X)
     tracemalloc.start()
     model.predict_interval(X)
     peak = tracemalloc.get_traced_memory()[1]
