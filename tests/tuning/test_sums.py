@@ -276,3 +276,19 @@ def test_refusals():
     found = KRRModelCV(SEMILINEAR, alpha_per_target=True).fit(X, y).kernel_
     with pytest.raises(TypeError, match=r"sum\(kernel.parts\)"):
         KRRModelCV(found).fit(X, y)
+
+
+def test_a_row_of_no_weight_is_predicted_without_its_group():
+    X, _, y = semilinear(60)
+    weights, groups = np.arange(60) % 5, np.arange(60) // 6
+    model = KRRModelCV(RBF(columns=[1]) + Linear(), alpha_per_target=True, standardize=False)
+    X = X[:, [1, 0]] * [1, 1e3] - [2000, 0]
+    model.fit(X, y, weights, groups=groups)
+    without = KRRModel(**model.best_params_).fit(X[6:], y[6:], weights[6:])
+    assert_allclose(model.cv_predictions_[:6], without.predict(X[:6]))
+
+
+def test_weights_per_target_plot_as_one_point():
+    X, _, y = semilinear(60)
+    model = KRRModelCV(SEMILINEAR, alpha_per_target=True).fit(X, y)
+    assert_array_equal(model._surface()[0]["rmse"], model.cv_results_["rmse"])

@@ -8,6 +8,7 @@ import numpy as np
 from cykrr._data.problem import Problem
 from cykrr._data.validation import Data
 from cykrr._fitted.holdout import Holdout, predictions
+from cykrr._methods.banded import for_repeated_targets
 from cykrr._methods.state import State
 from cykrr._tuning.candidates import Candidate
 from cykrr._tuning.folds import Folds, Plan, Validation
@@ -184,7 +185,8 @@ def _pulls(
         ]
         data = replace(cv.data, y=np.asfortranarray(y.reshape(n, -1)))
         problem = Problem(data, cv.problem.layout._replace(y_is_1d=False))
-        fit = replace(cv, problem=problem).fit(state.space, np.tile(state.alphas, len(some)))
+        space = for_repeated_targets(state.space, len(some))
+        fit = replace(cv, problem=problem).fit(space, np.tile(state.alphas, len(some)))
         values = predictions(fit, data.X[rows[asked]], cv.run).reshape(len(asked), -1, targets)
         pulls[asked] = values[np.arange(len(asked)), some.searchsorted(fold_of[asked])]
     return pulls

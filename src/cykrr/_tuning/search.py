@@ -129,7 +129,8 @@ def error_surface(state: State, found: Results, run: Run) -> tuple[Table, int]:
     """
     table = results.rows_of(found.table, found.candidate)
     data = state.training or state.sample
-    if len(table["alpha"]) > 1 or data is None or not found.was_searched:
+    has_lattice = found.was_searched and not state.space.kernel._is_per_target
+    if len(table["alpha"]) > 1 or data is None or not has_lattice:
         return table, state.n_rows
     settings = found.options.settings._replace(n_centers=None)
     plan = found.plan if state.training else leave_one_out(len(data.y))
