@@ -35,6 +35,7 @@ LAST_STEPS = 3e9  # over the cube of the rows: the steps of a last round that is
 TIED_KERNELS = 2  # the best, which are tried with one scale too
 NESTED_PARTS = 5
 SLIGHT_OPTIMISM = 1.03  # below it, one Newton step for each fold is as good as nesting
+MOST_DISTRUST = 1.15  # on small real tables, scales that overfit did this much worse than nested
 LEAST_ROWS = 8
 ENTRY_BYTES = 8  # for each pair of rows in a block
 WORK_BYTES = 24  # and more for the block in hand
@@ -114,12 +115,13 @@ def _nested(
         squares += found.row_squares[(parts == part).repeat(sizes)].sum()
     own = whole.objective(best)
     assert own is not None
-    factor = max(1, math.sqrt(squares / whole.n_rows) / own.error) / best.optimism
-    # Five folds are noisy, so the ranking goes only halfway.
+    optimism = max(1, math.sqrt(squares / whole.n_rows) / own.error)
+    factor = optimism / best.optimism
+    distrust = min(optimism**0.5, MOST_DISTRUST)
     return [
         each
         if each.tied
-        else replace(each, optimism=each.optimism * factor, risk=each.risk * factor**0.5)
+        else replace(each, optimism=each.optimism * factor, risk=each.risk * factor * distrust)
         for each in field
     ]
 

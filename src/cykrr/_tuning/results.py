@@ -39,8 +39,6 @@ class Results:
     def metric(self) -> str:
         return "mae" if self.options.scoring == "mae" else "rmse"
 
-    surface = property(lambda self: self.table)
-
     @property
     def was_searched(self) -> bool:
         options = self.options

@@ -25,7 +25,7 @@ SMALL_ALPHA_COST = 0.3
 
 # Over the root of the rows: how far the logarithm of an error may trail, and yet win on more rows.
 CHANCE = 1.5
-MOST_NOISE = 0.8  # likewise, for a linear kernel that ties: a few outliers must not make a tie
+MOST_NOISE = 0.5  # likewise, for a linear kernel that ties: a few outliers must not make a tie
 
 
 def leaders(risks: list[float], n_rows: int, chance: float = CHANCE) -> list[int]:
