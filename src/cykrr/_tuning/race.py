@@ -36,6 +36,7 @@ TIED_KERNELS = 2  # the best, which are tried with one scale too
 NESTED_PARTS = 5
 SLIGHT_OPTIMISM = 1.03  # below it, one Newton step for each fold is as good as nesting
 MOST_DISTRUST = 1.15  # on small real tables, scales that overfit did this much worse than nested
+MOST_POWER = 4  # of the one-step optimism: past it, one odd row has upset the nested folds
 LEAST_ROWS = 8
 ENTRY_BYTES = 8  # for each pair of rows in a block
 WORK_BYTES = 24  # and more for the block in hand
@@ -117,11 +118,12 @@ def _nested(
     assert own is not None
     optimism = max(1, math.sqrt(squares / whole.n_rows) / own.error)
     factor = optimism / best.optimism
-    distrust = min(optimism**0.5, MOST_DISTRUST)
+    distrusted = optimism * min(optimism**0.5, MOST_DISTRUST)
+    ranking = min(distrusted, best.optimism**MOST_POWER) / best.optimism
     return [
         each
         if each.tied
-        else replace(each, optimism=each.optimism * factor, risk=each.risk * factor * distrust)
+        else replace(each, optimism=each.optimism * factor, risk=each.risk * ranking)
         for each in field
     ]
 
