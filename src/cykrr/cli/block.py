@@ -35,10 +35,8 @@ class Block:
             return self
         return replace(self, cells=self.cells.filter(rows), lines=self.lines[rows])
 
-    def pieces(self, size: int) -> Iterator["Block"]:
-        for start in range(0, len(self), size):
-            rows = slice(start, start + size)
-            yield replace(self, cells=self.cells[rows], lines=self.lines[rows])
+    def __getitem__(self, rows: slice) -> "Block":
+        return replace(self, cells=self.cells[rows], lines=self.lines[rows])
 
     def filled_rows(self) -> NDArray[np.bool_]:
         """Which rows have a cell that is not empty."""

@@ -18,7 +18,7 @@ def find_decimal(block: Block, sep: str) -> str | None:
 
     Numbers like 1,200 prove nothing. If there are no others, the user must say.
     """
-    for rows in (next(block.pieces(FIRST_ROWS)), block):
+    for rows in (block[:FIRST_ROWS], block):
         marked = _marked_cells(rows)
         votes = Counter(numerals.decimal_marks(cell) for cell in marked)
         if votes["."] or votes[","]:

@@ -2,6 +2,8 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,14 +17,16 @@ from cykrr._data.columns import Columns, Tally
 from cykrr._estimators.loading import load_with_attachment
 from cykrr._runtime.files import replacing
 from cykrr._types import Array
+from cykrr.cli.block import Block
 from cykrr.cli.formats import STANDARD_STREAM
 from cykrr.cli.output import as_inert_text, check_destination, write_header, write_rows
 from cykrr.cli.report import MAX_LINES, count, note, tally_notes
 from cykrr.cli.schema import Schema
-from cykrr.cli.table import open_table
+from cykrr.cli.table import Table, open_table
 
 Model = KRRModel | KRRClassifierCV
-ENCODED_CELLS = 4_000_000  # at a time: a short cell of text can become hundreds of features
+Encoded = Iterator[tuple[Block, Array]]
+ENCODED_CELLS = 2_000_000  # at a time: a short cell of text can become hundreds of features
 
 
 def run(args: Namespace) -> None:
@@ -35,15 +39,16 @@ def run(args: Namespace) -> None:
     columns = _columns(model)
     schema = Schema.from_json(attachment) if attachment else Schema.of_columns(columns)
     tally = Tally()
-    size = ENCODED_CELLS // len(columns.features) + 1
     destination = replacing(args.output) if to_file else nullcontext(sys.stdout.buffer)
-    with open_table(args.table, args, schema.header_names) as table, destination as file:
+    with (
+        open_table(args.table, args, schema.header_names) as table,
+        destination as file,
+        ThreadPoolExecutor(1) as reader,
+    ):
         used = schema.locate(table.header)
         kept = table.header.find_all(args.keep)
-        pieces = (piece for block in table.blocks() for piece in block.pieces(size))
-        for index, block in enumerate(pieces):
-            with block.naming_lines():
-                X = columns.table(block.frame(used, columns.used), tally)
+        encoded = _encode(table, used, columns, tally)
+        for index, (block, X) in enumerate(_read_ahead(encoded, reader)):
             results = _predict(model, X, args.interval, schema)
             if index == 0:
                 names = [table.header.names[j] or f"column_{j}" for j in kept]
@@ -71,6 +76,24 @@ def _columns(model: Model) -> Columns:
     if columns and columns.encoders:
         return columns
     return Columns.of_numbers(columns.labels if columns else tuple(range(model.n_features_in_)))
+
+
+def _encode(table: Table, used: Sequence[int], columns: Columns, tally: Tally) -> Encoded:
+    for block in table.blocks():
+        with block.naming_lines():
+            X = columns.lazy_table(block.frame(used, columns.used), tally)
+        size = ENCODED_CELLS // len(columns.features) + 1
+        for start in range(0, len(block), size):
+            rows = slice(start, start + size)
+            yield block[rows], X[rows]
+
+
+def _read_ahead(encoded: Encoded, reader: Executor) -> Encoded:
+    """The same items, each made while the one before it is predicted and written."""
+    upcoming = reader.submit(next, encoded, None)
+    while item := upcoming.result():
+        upcoming = reader.submit(next, encoded, None)
+        yield item
 
 
 def _predict(model: Model, X: Array, coverage: float | None, schema: Schema) -> dict[str, pa.Array]:

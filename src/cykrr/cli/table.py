@@ -212,8 +212,7 @@ class TextTable(Table):
             )
         except pa.ArrowInvalid:
             return None
-        if not text.isascii() or any(mark in text for mark in ' \t"' if mark != sep):
-            cells = pa.table(list(map(pc.utf8_trim_whitespace, cells.columns)), names)
+        cells = pa.table([_trimmed(column.combine_chunks()) for column in cells.columns], names)
         end = line + 1 + int(np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n")))
         return (cells, np.arange(line, end), end) if len(cells) == end - line else None
 
@@ -259,3 +258,9 @@ class TextTable(Table):
             f"line {record.line} has {count(len(record.cells), 'cell')} separated by"
             f" {self._layout.sep!r}, but {other} {width}; {remedy}"
         )
+
+
+def _trimmed(cells: pa.Array) -> pa.Array:
+    """Most columns hold only visible ASCII, which is far quicker to check than to trim."""
+    codes = np.frombuffer(cells.buffers()[2], np.int8)  # beyond ASCII, they are negative
+    return pc.utf8_trim_whitespace(cells) if codes.min(initial=ord("!")) <= ord(" ") else cells
