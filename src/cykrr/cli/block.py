@@ -1,7 +1,7 @@
 """Rows of cells that know their lines, and their hand-over to the library's encoder."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from cykrr.cli.layout import Options
 from cykrr.cli.names import Header
 
 UNITS_ROWS = 2  # this near the top, a cell that is no number may belong to a second header
+FIRST_CELLS = 100  # are tried first, since Arrow is slow to refuse a column
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,16 @@ class Block:
 
     def text(self, column: int) -> pa.ChunkedArray:
         return self.cells[column].cast(pa.string()).fill_null("")
+
+    def with_floats(self, columns: Container[int]) -> "Block":
+        """The same values, with those of these columns that hold only plain numbers as floats.
+
+        Arrow converts them far faster here than the encoder can, through narwhals.
+        """
+        if self.options.decimal == ",":
+            return self
+        cells = [_floats(c) if j in columns else c for j, c in enumerate(self.cells.columns)]
+        return replace(self, cells=pa.table(cells, self.cells.column_names))
 
     def frame(self, columns: Sequence[int], labels: Sequence[Label] = ()) -> Frame:
         """These columns, under the header's labels unless others are given."""
@@ -88,3 +99,13 @@ class Block:
             remedy += "; if the line is a title, units or a second header, put '# ' before it"
             remedy += "" if self.header.has_names else ", or give --header if it is the names"
         return remedy
+
+
+def _floats(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    if cells.type == pa.string():
+        with suppress(pa.ArrowInvalid):
+            cells[:FIRST_CELLS].cast(pa.float64())
+            values = cells.cast(pa.float64())
+            if np.isfinite(values.to_numpy()).all():
+                return values
+    return cells

@@ -2,13 +2,14 @@
 
 from collections import Counter
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from cykrr._data import numerals
 from cykrr.cli.block import Block
 from cykrr.cli.report import quote
 
-FIRST_ROWS = 200  # they nearly always settle it, so the rest is seldom looked at
+FIRST_ROWS, FIRST_COLUMNS = 200, 50  # they nearly always settle it, so the rest is seldom looked at
 POINT_SEPARATORS = ", "  # programs that write these write decimal points too
 POINT_CURRENCIES = ("$", "£")
 
@@ -18,8 +19,9 @@ def find_decimal(block: Block, sep: str) -> str | None:
 
     Numbers like 1,200 prove nothing. If there are no others, the user must say.
     """
-    for rows in (block[:FIRST_ROWS], block):
-        marked = _marked_cells(rows)
+    columns = block.cells.columns
+    for cells in ([column[:FIRST_ROWS] for column in columns[:FIRST_COLUMNS]], columns):
+        marked = _marked_cells(cells)
         votes = Counter(numerals.decimal_marks(cell) for cell in marked)
         if votes["."] or votes[","]:
             return "," if votes[","] > votes["."] else "."
@@ -33,10 +35,10 @@ def find_decimal(block: Block, sep: str) -> str | None:
     return "." if sep in POINT_SEPARATORS else None
 
 
-def _marked_cells(block: Block) -> dict[str, int]:
+def _marked_cells(columns: list[pa.ChunkedArray]) -> dict[str, int]:
     """The distinct cells with a point or a comma before a digit, each with a column that has it."""
     marked: dict[str, int] = {}
-    for column, cells in enumerate(block.cells.columns):
+    for column, cells in enumerate(columns):
         found = cells.filter(pc.match_substring_regex(cells, "[.,][0-9]"))
         marked |= dict.fromkeys(found.unique().to_pylist(), column)
     return marked

@@ -79,10 +79,12 @@ def _columns(model: Model) -> Columns:
 
 
 def _encode(table: Table, used: Sequence[int], columns: Columns, tally: Tally) -> Encoded:
+    sources = {feature.source for feature in columns.features if feature.kind == "number"}
+    numeric = {j for j, label in zip(used, columns.used, strict=True) if label in sources}
+    size = ENCODED_CELLS // len(columns.features) + 1
     for block in table.blocks():
         with block.naming_lines():
-            X = columns.lazy_table(block.frame(used, columns.used), tally)
-        size = ENCODED_CELLS // len(columns.features) + 1
+            X = columns.lazy_table(block.with_floats(numeric).frame(used, columns.used), tally)
         for start in range(0, len(block), size):
             rows = slice(start, start + size)
             yield block[rows], X[rows]

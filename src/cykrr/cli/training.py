@@ -76,7 +76,7 @@ def read_training(args: Namespace) -> Training:
         if has_classes:
             _check_classes(y, header.label(targets[0]))
         frame = replace(
-            block.frame(offered),
+            block.with_floats(set(offered) - set(as_text)).frame(offered),
             text=[header.key(j) for j in as_text],
             keep=[header.key(j) for j in chosen],
         )
