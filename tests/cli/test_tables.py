@@ -198,8 +198,8 @@ def test_odd_text_is_cut_short_and_shown_as_text(cli):
 
 
 def test_a_wide_table_is_summarised(cli):
-    np.savetxt("t", np.random.default_rng(0).normal(size=(12, 400)))
+    np.savetxt("t", np.random.default_rng(0).normal(size=(12, 150)))
     out = cli(f"fit t --target -1 -o m {FIXED}").out
     assert len(out.splitlines()) < 150
-    assert re.search("399 +target", out)
-    assert "and 300 more columns" in out
+    assert re.search("149 +target", out)
+    assert "and 50 more columns" in out
