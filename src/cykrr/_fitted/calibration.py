@@ -20,6 +20,8 @@ from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows
 
 MOST_ROWS = 5000  # more would move a 90% interval's coverage by under 0.4%
+LEAST_ROWS = 100  # where memory is short
+SCORE_BYTES = 200  # for each row and target: eleven copies were measured, and a search has more
 MOST_FEATURES = 64  # among more, noise follows only the prediction and the variance
 SIGNAL_BYTES = 200  # for each row; 56 are a signal's own, and the rest is room to fit curves
 MANY_TARGETS = 100  # curves take 2 ms a target, so among more, only plainly uneven noise gets any
@@ -124,7 +126,9 @@ def _chosen_rows(holdout: Holdout, run: Run) -> Index:
     chosen = np.arange(len(holdout.rows))
     if holdout.data.weights is not None:
         chosen = chosen[holdout.data.weights[holdout.rows] > 0]
-    return np.sort(run.rng().permutation(chosen)[:MOST_ROWS])
+    affordable = run.budget / (SCORE_BYTES * holdout.predictions.shape[1])
+    count = int(np.clip(affordable, LEAST_ROWS, MOST_ROWS))
+    return np.sort(run.rng().permutation(chosen)[:count])
 
 
 def calibrate(
