@@ -35,7 +35,7 @@ def _learn_scales(
     finalists: list[Candidate] = []
     winners: list[Candidate] = []
     for entrants in by_columns.values():
-        found = race(entrants, cv, tied_too=not options.has_grid)
+        found = race(entrants, cv, tied_too=options.per_feature is None)
         finalists += found
         winners += found[:1]
         if found and not options.has_grid:
