@@ -66,7 +66,9 @@ def test_a_version_1_file_predicts_as_it_did(cli):
     assert_allclose(numbers(result)[:, 0], np.loadtxt(FILES / "shop-v1.txt", skiprows=1))
 
 
-def test_the_report_gives_r2_and_effects(cli, sales):
+@pytest.mark.parametrize("most_rows", [80, 60])
+def test_the_report_gives_r2_and_effects(cli, sales, monkeypatch, most_rows):
+    monkeypatch.setattr("cykrr.cli.fit.MAX_ROWS_FOR_EFFECTS", most_rows)
     out = cli("fit t.csv --target y -o m").out
     ((rmse, _, r2),) = figures(out, "validation")
     assert r2 == pytest.approx(1 - rmse**2 / sales.y.var(ddof=0), abs=1e-4)
@@ -75,6 +77,7 @@ def test_the_report_gives_r2_and_effects(cli, sales):
     assert leader[0] == "a"
     assert float(leader[1]) == pytest.approx(3, abs=0.1)
     assert "later rows" not in out
+    assert ("60 random rows" in out) == (most_rows == 60)
 
 
 @pytest.mark.parametrize("targets", ["--target y --target a", "--target y,a"])
