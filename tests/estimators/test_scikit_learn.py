@@ -138,3 +138,21 @@ def test_a_precomputed_kernel_is_tuned_like_its_features():
         KRRModelCV(RBF(gamma=1 / 3)).fit(X, y),
     )
     assert given.best_error_ == pytest.approx(computed.best_error_)
+
+
+def test_an_encoding_that_keeps_the_width_misreads_no_array_and_survives_new_names():
+    frame = pd.DataFrame({"id": np.arange(60), "a": X[:, 0], "b": X[:, 1]})
+    frame.loc[3, "b"] = np.nan
+    model = KRRModel(encode=True).fit(frame, y)
+    expected = model.predict(frame)
+    model.feature_names_in_ = None
+    with pytest.raises(ValueError, match="must be a data frame"):
+        model.predict(frame.to_numpy()[4:])
+    model.feature_names_in_ = list("pqr")
+    assert_array_equal(model.predict(frame.set_axis(list("pqr"), axis=1)), expected)
+
+
+@pytest.mark.parametrize("seed", [None, np.random.default_rng(0)])
+def test_the_best_parameters_hold_the_seed_that_was_drawn(seed):
+    model = KRRModelCV(gammas=[1], alphas=[0.1], n_centers=10, random_state=seed).fit(X, y)
+    assert_allclose(KRRModel(**model.best_params_).fit(X, y).predict(X), model.predict(X))

@@ -128,3 +128,10 @@ def test_a_failed_partial_fit_loses_nothing():
     with pytest.raises(ValueError, match="2 targets"):
         model.partial_fit(X, np.c_[y, y])
     assert_array_equal(model.predict(POOL), before)
+
+
+def test_a_model_tuned_on_a_few_rows_is_calibrated_anew_when_it_has_many():
+    X, y = sample(700)
+    model = KRRModelCV().fit(X[:6], y[:6]).partial_fit(X[6:300], y[6:300])
+    low, high = model.predict_interval(X[300:])
+    assert 0.85 < np.mean((low <= y[300:]) & (y[300:] <= high)) < 0.95

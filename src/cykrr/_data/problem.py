@@ -28,6 +28,17 @@ class Layout(NamedTuple):
             return self.columns.labels if self.columns else None
         return tuple(each.source for each in self.columns.features)
 
+    def refuse_ambiguous(self, X: Input) -> None:
+        """An array of the frame's own width could be its columns, or their different features."""
+        columns = self.columns
+        if columns and len(columns.labels) == self.n_features and self.labels != columns.labels:
+            is_named = hasattr(X, "iloc") or validation.column_labels(X) is not None
+            if not is_named:
+                raise ValueError(
+                    "X must be a data frame. This model's encoding changes its columns but not "
+                    "their number, so an array could be misread."
+                )
+
     def queries(self, X: Input, *, lazy: bool = False) -> tuple[Any, bool]:
         """A 2-D table of the fitted features, and whether X was a single 1-D row.
 
@@ -45,7 +56,7 @@ class Layout(NamedTuple):
             is_column = single and self.n_features == 1
             hint = " A 1-D X is one row; for many, pass X.reshape(-1, 1)." if is_column else ""
             if self.columns and self.columns.encoders:
-                hint = " An array is taken as encoded already: pass a data frame."
+                hint = " Pass a data frame (shap needs keep_index=True): an array is not encoded."
             raise ValueError(
                 f"X has {table.shape[1]} features, but cykrr is expecting {self.n_features} "
                 f"features as input, as in the fit.{hint}"

@@ -93,7 +93,7 @@ class Attributes(Params):
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
-        """The names of those columns, after a fit on a frame. Assigning None forgets them."""
+        """The names of those columns, after a fit on a frame. They can be assigned."""
         columns = self._state.layout.columns
         labels = columns.labels if columns else None
         if labels is None or not all(isinstance(label, str) for label in labels):
@@ -103,9 +103,11 @@ class Attributes(Params):
     @feature_names_in_.setter
     def feature_names_in_(self, names: Sequence[str] | None) -> None:
         layout = self._state.layout
-        if names is not None and len(names) != layout.n_features:
-            raise ValueError(f"there are {len(names)} names for {layout.n_features} features")
+        if names is not None and len(names) != self.n_features_in_:
+            raise ValueError(f"there are {len(names)} names for {self.n_features_in_} features")
         columns = None if names is None else Columns(tuple(map(str, names)))
+        if layout.columns and layout.columns.encoders:  # which cannot do without names
+            columns = replace(layout.columns, labels=(columns or layout.columns).labels)
         self._fitted = replace(self._state, layout=layout._replace(columns=columns))
 
     @property

@@ -1,6 +1,7 @@
 """What a fitted model can do. `KRRModel` and `KRRModelCV` differ only in how they are fitted."""
 
 import logging
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Literal, Self, overload
@@ -35,9 +36,18 @@ class Regressor(Attributes, ABC):
 
     def _run(self) -> Run:
         seed: Any = self.random_state
-        if type(seed).__name__ in _GENERATORS:  # as scikit-learn's ensembles pass
+        if seed is None:
+            seed = secrets.randbits(32)
+        elif type(seed).__name__ in _GENERATORS:  # as scikit-learn's ensembles pass
             seed = int.from_bytes(seed.bytes(4))
         return Run(self.n_threads, self.max_memory, self.progress, seed)
+
+    def _state_for(self, X: TableLike) -> State:
+        """The fitted state, for the caller's new rows."""
+        state = self._state
+        if state.layout.columns is not None:
+            state.layout.refuse_ambiguous(X)
+        return state
 
     def _fit(self, fit: Callable[[Settings, Run], State]) -> None:
         """Run a fit and log it. The state is replaced only if it succeeds."""
@@ -76,7 +86,7 @@ class Regressor(Attributes, ABC):
         """
         if self._fitted is None:
             return self.fit(X, y, sample_weight)
-        state = self._fitted
+        state = self._state_for(X)
         self._fit(lambda settings, run: choose.extend(state, X, y, sample_weight, settings, run))
         return self
 
@@ -108,7 +118,7 @@ class Regressor(Attributes, ABC):
         cov : ndarray of shape (m, m) or (m, m, t), only with `return_cov`
         """
         with self._run() as run:
-            state = self._state
+            state = self._state_for(X)
             if not (return_std or return_cov):
                 predictions: Array = prediction.predict(state, X, run)
                 return predictions
@@ -137,7 +147,7 @@ class Regressor(Attributes, ABC):
         ndarray of shape (m,) or (m, t)
         """
         with self._run() as run:
-            return uncertainty.predict_std(self._state, X, noise, run)
+            return uncertainty.predict_std(self._state_for(X), X, noise, run)
 
     def predict_interval(self, X: TableLike, coverage: float = 0.9) -> tuple[Array, Array]:
         """Give bounds on a new observation, calibrated on held-out rows.
@@ -156,7 +166,7 @@ class Regressor(Attributes, ABC):
         low, high : ndarray of shape (m,) or (m, t)
         """
         with self._run() as run:
-            return intervals.predict_interval(self._state, X, coverage, run)
+            return intervals.predict_interval(self._state_for(X), X, coverage, run)
 
     def predict_gradient(self, X: TableLike) -> Array:
         """Differentiate the prediction by each feature, in the caller's units.
@@ -171,7 +181,7 @@ class Regressor(Attributes, ABC):
             At a kink of the kernel, 0 is taken.
         """
         with self._run() as run:
-            gradient: Array = prediction.predict_gradient(self._state, X, run)
+            gradient: Array = prediction.predict_gradient(self._state_for(X), X, run)
             return gradient
 
     def loo_predict(self) -> Array:
@@ -215,7 +225,7 @@ class Regressor(Attributes, ABC):
             Positions in X. Each has the largest variance, given measurements at those before it.
         """
         with self._run() as run:
-            return selection.most_uncertain(self._state, X, count, run)
+            return selection.most_uncertain(self._state_for(X), X, count, run)
 
     def score(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> float:
         """Give R², averaged over the targets.

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from cykrr._estimators.model import KRRModel
 from cykrr._methods.state import State
 from cykrr._runtime.run import Run
 from cykrr._tuning import Results, SearchOptions, error_surface, tune
+from cykrr._tuning.folds import Folds
 from cykrr._types import Array, Input, Output, Seed, TableLike
 from cykrr.kernels import Kernel
 
@@ -74,6 +76,7 @@ class KRRModelCV(Regressor):
     """
 
     _results: Results | None = None
+    _seed: int | None = None  # the one that the fit used
 
     def __init__(
         self,
@@ -145,11 +148,26 @@ class KRRModelCV(Regressor):
             options = SearchOptions.read(self.get_params())
             problem = _read_rows(X, y, sample_weight, self.n_centers, self.encode)
             state, self._results = tune(problem, options, run, groups, validation)
+            self._seed = run.random_state
             return state
 
         self._fit(search)
         for message in _edges(self._found):
             warnings.warn(message, stacklevel=2)
+        return self
+
+    def partial_fit(
+        self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """As `KRRModel.partial_fit`, with what the search chose held fixed.
+
+        Intervals keep the search's calibration. If that left out single rows, they are calibrated
+        anew once the rows have doubled.
+        """
+        state, plan = super().partial_fit(X, y, sample_weight)._state, self._found.plan
+        by_rows = self.cv is None and isinstance(plan, Folds) and plan.largest == 1
+        if by_rows and state.calibration and state.n_rows >= 2 * len(self._found.predictions):
+            self._fitted = replace(state, calibration=None)
         return self
 
     def __repr__(self) -> str:
@@ -172,6 +190,7 @@ class KRRModelCV(Regressor):
             "kernel": self.kernel_,
             "alpha": self.alpha_,
             "gamma": None,
+            "random_state": self._seed,
             "fit_intercept": state.fit_intercept,
             "standardize": state.space.scaling is not None,
         }

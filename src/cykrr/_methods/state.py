@@ -21,6 +21,7 @@ from cykrr._solvers import SOLVERS, FitReport
 from cykrr._types import Array, Index, Rows
 from cykrr.kernels import Kernel
 
+UNCOUNTED_BYTES = 2.5e5  # of copies: no more than a call's Python objects take
 KEPT_NUMBERS = 1_000_000  # a Nyström model keeps its rows if X and y hold no more: 8 MB
 
 
@@ -69,7 +70,7 @@ class FeatureSpace:
         copies += self.kernel._copies_active_rows and weights is not None and not weights.all()
         size = copies * stored_bytes(X) + (self.kernel._basis_bytes(X) if packed else 0)
         job = f"Preparing {X.shape[0]:,} rows of {X.shape[1]:,} features"
-        return run.holding(size, job, "use fewer features")
+        return run.holding(size * (size > UNCOUNTED_BYTES), job, "use fewer features")
 
     def basis(self, X: Rows, active: Index | slice = slice(None)) -> Basis:
         return self.kernel._basis(self.encode(X), active)

@@ -40,6 +40,7 @@ class Run:
         self._n_threads = n_threads
         self._team: Team | None = None  # until the first large job
         self._limit = None if max_memory is None else memory.parse_size(max_memory)
+        self._most_required = 0.0  # batches keep clear of it, since it may still be in use
         self._progress = progress
         self._started = time.monotonic()
         self.held = 0.0  # bytes
@@ -81,23 +82,19 @@ class Run:
         """Bytes of the limit that no enclosing `holding` has taken."""
         return self.limit - self.held
 
-    def _needed(self, size: float) -> float:
-        """With what is held, and room beside it all for the temporary arrays of batches."""
-        total = self.held + size
-        return total + min(total / 4, 2 * BATCH_BYTES)
-
     def fits(self, size: float) -> bool:
-        total = self._needed(size)
+        total = self.held + size
         return (self._limit is None and total <= memory.ALWAYS_AVAILABLE) or total <= self.limit
 
     def require(self, size: float, job: str, remedy: str) -> None:
         """Refuse a job that needs more bytes than the budget."""
         if not self.fits(size):
             raise MemoryError(
-                f"{job} needs {memory.format_size(self._needed(size))} of working memory, but "
-                f"the limit is {memory.format_size(self.limit)}. Raise max_memory if the machine has "
+                f"{job} needs {memory.format_size(self.held + size)} of working memory, but the "
+                f"limit is {memory.format_size(self.limit)}. Raise max_memory if the machine has "
                 f"more, or {remedy}."
             )
+        self._most_required = max(self._most_required, self.held + size)
 
     def holding(self, size: float, job: str, remedy: str) -> "_Holding":
         """`require` these bytes, and take them off the budget during a `with` block."""
@@ -106,7 +103,8 @@ class Run:
 
     def batch_size(self, flops: float, size: float = 0) -> int:
         """How many items of these flops and temporary bytes to take at a time."""
-        room = min(BATCH_BYTES, ((self._limit or np.inf) - self.held) / 8)
+        limit = self._limit or np.inf
+        room = min(BATCH_BYTES, max(limit - self._most_required, limit / 8) / 8)
         workers = self._team.workers if self._team else 1
         count = min(BATCH_FLOPS * workers / (flops + 1), room / (size + 1))
         return max(1, int(count))

@@ -102,9 +102,12 @@ class Factor(ABC):
 
     def inverse_block(self, rows: Index, run: Run) -> Array:
         """A⁻¹[rows, rows]."""
-        units = np.zeros((self.size, len(rows)), order="F")
-        units[rows, np.arange(len(rows))] = 1
-        return self.solve(units, run)[rows]
+        block = np.empty((len(rows), len(rows)))
+        for part in run.batches(len(rows), 0, 16 * self.size, "solving"):
+            units = np.zeros((self.size, part.stop - part.start), order="F")
+            units[rows[part], np.arange(units.shape[1])] = 1
+            block[:, part] = self.solve(units, run)[rows]
+        return block
 
     def inverse_diagonal(self, run: Run) -> Array:
         diagonal = np.empty(self.size)

@@ -60,7 +60,9 @@ def check_size(n: int, solver: str, run: Run, targets: int = 1) -> None:
 def _run_named(solver: str, system: System, targets: Targets, run: Run) -> Solution:
     if solver in ("cholesky", "lu"):
         cost = costs.Costs(system.gram, targets.values.shape[1], run)
-        cost.prepare(cost.direct_passes(costs.memory(solver, cost.n, cost.targets)))
+        size = costs.memory(solver, cost.n, cost.targets)
+        run.require(size, f"solver={solver!r} on {cost.n:,} rows", _WAYS_OUT)
+        cost.prepare(cost.direct_passes(size))
     return _NAMED[solver](system, targets, run)
 
 

@@ -74,7 +74,10 @@ class FeatureKernel(Kernel):
         positions: list[int] = []
         for column in self.columns or ():
             if isinstance(column, str) and column not in features:
-                raise ValueError(f"{self!r} names the column {column!r}, which X does not have")
+                raise ValueError(
+                    f"{self!r} names the column {column!r}, which X does not have, or which the "
+                    "encoding leaves out (it does so with identifiers: pass encode=False)"
+                )
             positions += features[column] if isinstance(column, str) else [column]
         return self._with(columns=positions)
 
