@@ -16,7 +16,7 @@ from sklearn.model_selection import TimeSeriesSplit
 from cykrr import RBF, KRRModel, KRRModelCV, LinAlgError, Linear
 
 LIMIT = 8e6
-PYTHON = 5e5  # of objects and short vectors, which no budget counts
+UNCOUNTED = 1.5e6  # Python's objects, and the tiles of two threads
 
 
 def gaussian(A, B):
@@ -68,6 +68,7 @@ def draw(seed):
         "standardize": standardize,
         "n_centers": centres,
         "max_memory": LIMIT,
+        "n_threads": 2,
     }
     weights = rng.integers(0, 3, n) * 1.0 if rng.random() < 0.3 else None
     arguments = {"X": FORMS[form](X), "y": y, "sample_weight": weights}
@@ -103,7 +104,7 @@ def excess(call, own):
     finally:
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    return peak - LIMIT - PYTHON - own - size(result), result is not None
+    return peak - LIMIT - UNCOUNTED - own - size(result), result is not None
 
 
 def excesses(seed):
