@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from numbers import Integral
@@ -21,7 +21,7 @@ from cykrr._solvers import SOLVERS, FitReport
 from cykrr._types import Array, Index, Rows
 from cykrr.kernels import Kernel
 
-UNCOUNTED_BYTES = 2.5e5  # of copies: no more than a call's Python objects take
+FEW_NUMBERS = 8000  # in X: its copies take no more than a call's Python objects
 KEPT_NUMBERS = 1_000_000  # a Nyström model keeps its rows if X and y hold no more: 8 MB
 
 
@@ -66,11 +66,13 @@ class FeatureSpace:
         self, X: Rows, weights: Array | None, run: Run, *, copies: int = 0, packed: bool = True
     ) -> AbstractContextManager[object]:
         """Counts against the budget the scaled, selected, `packed` and other `copies` of X."""
+        if X.size < FEW_NUMBERS:  # counting would slow the smallest fits
+            return nullcontext()
         copies += self.scaling is not None
         copies += self.kernel._copies_active_rows and weights is not None and not weights.all()
         size = copies * stored_bytes(X) + (self.kernel._basis_bytes(X) if packed else 0)
         job = f"Preparing {X.shape[0]:,} rows of {X.shape[1]:,} features"
-        return run.holding(size * (size > UNCOUNTED_BYTES), job, "use fewer features")
+        return run.holding(size, job, "use fewer features")
 
     def basis(self, X: Rows, active: Index | slice = slice(None)) -> Basis:
         return self.kernel._basis(self.encode(X), active)

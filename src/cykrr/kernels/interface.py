@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -52,6 +53,7 @@ class KernelInterface:
     # Parameters
 
     @classmethod
+    @cache
     def _parameters(cls) -> list[str]:
         if not dataclasses.is_dataclass(cls):
             return []
