@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -105,6 +106,13 @@ def test_a_table_too_large_for_an_exact_fit_points_at_centres(cli, monkeypatch):
     monkeypatch.setattr("cykrr._solvers.planner.MAX_ROWS", 50)
     write_csv("t.csv", range(100), range(100))
     assert "--n-centers" in cli.error("fit t.csv --target 1 -o m")
+
+
+def test_an_encoding_that_keeps_the_number_of_columns(cli, shop):
+    cli(f"fit shop.csv --target price --drop colour -o m {FIXED}")  # loses Item, and marks a blank
+    expected = cykrr.load("m").predict(pd.read_csv("shop.csv"))
+    rows = cli("predict m shop.csv --interval 0.9").rows
+    assert [float(row[0]) for row in rows[1:]] == pytest.approx(expected)
 
 
 def test_groups_are_held_out_together(cli, shop):

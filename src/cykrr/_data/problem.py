@@ -14,6 +14,10 @@ from cykrr._runtime.run import Run
 from cykrr._types import Input
 
 
+class Encoded(np.ndarray):
+    """A view of an array that says it holds features, and not a frame's own columns."""
+
+
 class Layout(NamedTuple):
     """The form in which the caller gave X and y, which new rows and results follow."""
 
@@ -33,7 +37,7 @@ class Layout(NamedTuple):
         columns = self.columns
         if columns and len(columns.labels) == self.n_features and self.labels != columns.labels:
             is_named = hasattr(X, "iloc") or validation.column_labels(X) is not None
-            if not is_named:
+            if not (is_named or isinstance(X, Encoded)):
                 raise ValueError(
                     "X must be a data frame. This model's encoding changes its columns but not "
                     "their number, so an array could be misread."

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from cykrr import KRRClassifierCV, KRRModel
 from cykrr._data.columns import Columns, Tally
+from cykrr._data.problem import Encoded
 from cykrr._estimators.loading import load_with_attachment
 from cykrr._runtime.files import replacing
 from cykrr._types import Array
@@ -25,7 +26,7 @@ from cykrr.cli.schema import Schema
 from cykrr.cli.table import Table, open_table
 
 Model = KRRModel | KRRClassifierCV
-Encoded = Iterator[tuple[Block, Array]]
+Blocks = Iterator[tuple[Block, Array]]
 ENCODED_CELLS = 2_000_000  # at a time: a short cell of text can become hundreds of features
 
 
@@ -49,7 +50,7 @@ def run(args: Namespace) -> None:
         kept = table.header.find_all(args.keep)
         encoded = _encode(table, used, columns, tally)
         for index, (block, X) in enumerate(_read_ahead(encoded, reader)):
-            results = _predict(model, X, args.interval, schema)
+            results = _predict(model, X.view(Encoded), args.interval, schema)
             if index == 0:
                 names = [table.header.names[j] or f"column_{j}" for j in kept]
                 names = [f"input_{name}" if name in results else name for name in names]
@@ -78,7 +79,7 @@ def _columns(model: Model) -> Columns:
     return Columns.of_numbers(columns.labels if columns else tuple(range(model.n_features_in_)))
 
 
-def _encode(table: Table, used: Sequence[int], columns: Columns, tally: Tally) -> Encoded:
+def _encode(table: Table, used: Sequence[int], columns: Columns, tally: Tally) -> Blocks:
     sources = {feature.source for feature in columns.features if feature.kind == "number"}
     numeric = {j for j, label in zip(used, columns.used, strict=True) if label in sources}
     size = ENCODED_CELLS // len(columns.features) + 1
@@ -90,7 +91,7 @@ def _encode(table: Table, used: Sequence[int], columns: Columns, tally: Tally) -
             yield block[rows], X[rows]
 
 
-def _read_ahead(encoded: Encoded, reader: Executor) -> Encoded:
+def _read_ahead(encoded: Blocks, reader: Executor) -> Blocks:
     """The same items, each made while the one before it is predicted and written."""
     upcoming = reader.submit(next, encoded, None)
     while item := upcoming.result():

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cykrr import KRRClassifierCV, KRRModel, KRRModelCV, metrics
+from cykrr._data.problem import Encoded
 from cykrr._types import Array
 from cykrr.cli.order import REPORT_CUTS, apparent_order, forward_folds
 from cykrr.cli.report import SCORE_HEADINGS, count, figure, print_table, scores, shown
@@ -23,6 +24,7 @@ class Scored(NamedTuple):
 
 
 def predictions(model: KRRModel | Tuned, X: Array) -> Array:
+    X = X.view(Encoded)
     found = model.predict_proba(X) if isinstance(model, KRRClassifierCV) else model.predict(X)
     return np.reshape(found, (len(X), -1))
 
