@@ -1,10 +1,12 @@
 """Copies of a row, told from repeats that new rows will share."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from cykrr._data.copies import copy_numbers
+from cykrr._data.copies import copy_numbers, fingerprints
 from cykrr._data.validation import Data
 
 
@@ -38,3 +40,11 @@ def test_repeats_that_new_rows_will_share_are_not_copies():
     levels = rng.integers(3, size=(400, 3))
     table = rng.normal(size=(3, 3, 3))
     assert numbers(np.eye(3)[levels].reshape(400, 9), table[tuple(levels.T)]) is None
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+def test_fingerprints_tell_all_distinct_rows_apart(form):
+    signs = np.array(list(product([-1.0, 0.0, 1.0], repeat=7)))
+    X = np.c_[signs, np.full(len(signs), 1e18)]
+    assert len(np.unique(fingerprints(form(X)))) == len(X)
+    assert (fingerprints(form(-signs)) == fingerprints(signs)[::-1]).all()  # with -0.0 for 0.0

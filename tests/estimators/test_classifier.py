@@ -152,3 +152,10 @@ def test_validation_rows_calibrate():
 def test_bad_input(labels, params, message):
     with pytest.raises(ValueError, match=message):
         quick(**params).fit(X, labels)
+
+
+def test_folds_hold_copies_out_together():
+    rng = np.random.default_rng(0)
+    X, y = np.tile(rng.normal(size=(120, 3)), (3, 1)), np.tile(rng.integers(2, size=120), 3)
+    held_out = KRRClassifierCV(cv=5).fit(X, y).cv_predictions_.argmax(axis=1)
+    assert np.mean(held_out == y) < 0.7  # the labels are noise

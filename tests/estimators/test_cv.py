@@ -180,3 +180,9 @@ def test_nystrom_is_searched_on_samples(n_centers, validation, monkeypatch):
     assert len(model.X_fit_) == n_centers
     assert rmse(y, model.cv_predictions_) == pytest.approx(rmse(y, predicted), rel=1e-4)
     assert model.best_error_ < 0.15
+
+
+def test_gamma_has_an_entry_for_each_of_the_kernels_columns():
+    X = np.random.default_rng(0).normal(size=(60, 4))
+    model = KRRModelCV(cykrr.RBF(columns=[2]), per_feature=True).fit(X, np.sin(X[:, 2]))
+    assert model.gamma_.shape == (1,)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import KERNELS, gram, sample
 from scipy.sparse import csr_array
 
-from cykrr import RBF, KRRModel, KRRModelCV, LinAlgError, Linear
+from cykrr import RBF, KRRModel, KRRModelCV, LinAlgError, Linear, load
 from cykrr._solvers.cholesky import Cholesky
 
 POOL = sample(200, seed=1)[0] * 1.5
@@ -135,3 +135,15 @@ def test_a_model_tuned_on_a_few_rows_is_calibrated_anew_when_it_has_many():
     model = KRRModelCV().fit(X[:6], y[:6]).partial_fit(X[6:300], y[6:300])
     low, high = model.predict_interval(X[300:])
     assert 0.85 < np.mean((low <= y[300:]) & (y[300:] <= high)) < 0.95
+
+
+def test_a_tuned_model_that_has_grown_saves_its_new_calibration(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 3))
+    X[1] = X[0]
+    y = X[:, 0] + np.where(np.arange(400) < 50, 0.01, 1) * rng.normal(size=400)
+    y[1] = y[0]
+    model = KRRModelCV("linear").fit(X[:50], y[:50]).partial_fit(X[50:], y[50:])
+    model.save(tmp_path / "model.krr")
+    low, high = load(tmp_path / "model.krr").predict_interval(X)
+    assert np.mean((low <= y) & (y <= high)) == pytest.approx(0.9, abs=0.03)

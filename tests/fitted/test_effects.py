@@ -142,3 +142,12 @@ def test_a_row_for_each_column_or_category_of_a_frame():
     assert_allclose(found["effect"], [1, 0, -2, 0.01, 1], rtol=0.05)
     assert found["std_error"][1] == 0
     assert_allclose(found["importance"][:3], np.array([1, 0, -2])[town].std(), rtol=0.05)
+
+
+def test_blanks_leave_a_column_of_two_values_a_difference():
+    rng = np.random.default_rng(0)
+    dummy = np.r_[np.tile([0.0, 1.0], 150), np.full(20, np.nan)]  # whose median is 0.5
+    frame = pd.DataFrame({"dummy": dummy, "x": rng.normal(size=320)})
+    y = 2 * np.nan_to_num(dummy) + frame.x + 0.1 * rng.normal(size=320)
+    found = KRRModel("laplacian", 0.01, gamma=0.5, encode=True).fit(frame, y).effects()
+    assert found["effect"][0] == pytest.approx(2, abs=0.1)

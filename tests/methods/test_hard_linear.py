@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
 
 from cykrr import KRRModel, KRRModelCV, LinAlgError
 
@@ -40,3 +41,12 @@ def test_a_wide_standardised_fit_ignores_the_mean_of_y(offset):
     model = KRRModel("linear", 1e-6, standardize=True).fit(X + offset, y + 1e4)
     assert_allclose(model.predict(Z + offset), expected, 0, 1e-7)
     assert_allclose(1e-6 * model.dual_coef_, y + 1e4 - model.predict(X + offset))
+
+
+def test_leaving_out_a_sparse_row_when_features_nearly_match_the_rows():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(31, 30)) * (rng.random((31, 30)) < 0.3), rng.normal(size=31)
+    X[0, 0] = 1e4  # a leverage of nearly 1, so the row is left out by a refit
+    model = KRRModel("linear", 1e-3, fit_intercept=True)
+    refits = [model.fit(np.delete(X, i, 0), np.delete(y, i)).predict(X[i]) for i in range(31)]
+    assert_allclose(model.fit(csr_array(X), y).loo_predict(), refits, rtol=1e-6, atol=1e-6)

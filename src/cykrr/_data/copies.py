@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cykrr._data.validation import Data, dense
 from cykrr._types import Array, Index, Rows
@@ -10,15 +11,29 @@ from cykrr._types import Array, Index, Rows
 JUDGED_ROWS = 15  # of those that repeat; their median speaks for all
 SAMPLE_ROWS = 1000  # from which the frequency of each value is taken
 MOST_COLUMNS = 100  # of one row: by then its chance is settled
+HASHED_VALUES = 32_768  # at a time, so that they stay in cache
 RARE = 0.1  # a row that chance would repeat less often than this was copied
 
 
+def _mixed_bits(values: Array) -> NDArray[np.uint64]:
+    """Round numbers differ only in their high bits, which a product would lose."""
+    bits = np.add(values, 0.0, dtype=float).view(np.uint64)  # -0.0 becomes 0.0
+    bits ^= bits >> 32
+    return bits
+
+
 def fingerprints(X: Rows) -> Array:
-    """A number for each row. Equal rows get the same wherever they stand, unlike with BLAS."""
-    direction = np.random.default_rng(0).uniform(1, 2, int(X.shape[1]))
+    """A hash of each row, which equal rows share. No column is too small to count."""
+    factors = 2 * np.random.default_rng(0).integers(2**63, size=X.shape[1], dtype=np.uint64) + 1
     if isinstance(X, np.ndarray):
-        return np.asarray(np.einsum("ij,j->i", X, direction))
-    return np.asarray(X @ direction)
+        blocks = np.array_split(X, 1 + min(X.size // HASHED_VALUES, len(X)))
+        sums = np.concatenate([np.einsum("ij,j->i", _mixed_bits(b), factors) for b in blocks])
+    else:
+        running = np.cumsum(
+            np.append(np.uint64(0), _mixed_bits(X.data) * np.take(factors, X.indices))
+        )
+        sums = np.diff(running[X.indptr])
+    return np.asarray(sums >> 11, float)
 
 
 def _chance(X: Any, targets: Array, row: int, sample: Index) -> float:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -12,11 +11,12 @@ from cykrr._data.classes import Classes, as_class_labels
 from cykrr._data.validation import as_floats, as_weights, is_dask
 from cykrr._estimators.attributes import not_fitted
 from cykrr._estimators.base import Regressor
+from cykrr._estimators.class_splits import class_splits
 from cykrr._estimators.cv import KernelLike, KRRModelCV, Switch
 from cykrr._estimators.params import Params
 from cykrr._estimators.probabilities import Link, log_softmax
 from cykrr._fitted import storage
-from cykrr._types import Array, FilePath, Index, Input, Seed, TableLike
+from cykrr._types import Array, FilePath, Index, Seed, TableLike
 from cykrr.errors import ShapeMismatchError
 
 
@@ -144,7 +144,7 @@ standardize, encode, solver, n_centers, max_memory, n_threads, random_state, pro
             held_rows = validation[0], classes.targets(held_codes)
 
         search = KRRModelCV(**{name: getattr(self, name) for name in KRRModelCV().get_params()})
-        search.set_params(cv=_splits(self.cv, codes, groups))
+        search.set_params(cv=class_splits(self.cv, codes, weights, groups))
         search.fit(X, classes.targets(codes), weights, groups=groups, validation=held_rows)
         self._fitted = Fitted(
             search, classes, _calibrate(search, classes, held_codes, held_weights)
@@ -324,27 +324,6 @@ def _validation_codes(validation: tuple[TableLike, ArrayLike], classes: Classes)
         row = codes.argmin()
         raise ValueError(f"y_val has the class {labels.item(row)!r} at row {row}, which y lacks")
     return codes
-
-
-@dataclass(frozen=True)
-class _ByClass:
-    """A splitter that is shown the classes, in place of the targets of ±1."""
-
-    splitter: Any
-    codes: Index
-
-    def split(self, X: Input, y: Input, groups: Input) -> Any:
-        return self.splitter.split(X, self.codes, groups)
-
-
-def _splits(cv: Any, codes: Index, groups: ArrayLike | None) -> Any:
-    """A number of folds splits each class into runs, or rows sorted by class would lose one."""
-    if isinstance(cv, int | np.integer) and groups is None and 2 <= cv <= len(codes):
-        dealt = np.arange(len(codes)) % cv
-        folds = np.empty_like(codes)
-        folds[np.argsort(codes, kind="stable")] = dealt[np.lexsort((dealt, np.sort(codes)))]
-        return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(cv)]
-    return _ByClass(cv, codes) if hasattr(cv, "split") and not isinstance(cv, str) else cv
 
 
 def _calibrate(search: KRRModelCV, classes: Classes, codes: Index, weights: Array | None) -> Link:

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from cykrr._data.problem import Problem, read_problem
 from cykrr._estimators.base import Regressor
 from cykrr._estimators.model import KRRModel
+from cykrr._fitted.calibration import calibration_of
+from cykrr._fitted.storage import Saved
 from cykrr._methods.state import State
 from cykrr._runtime.run import Run
 from cykrr._tuning import Results, SearchOptions, error_surface, tune
-from cykrr._tuning.folds import Folds
 from cykrr._types import Array, Input, Output, Seed, TableLike
 from cykrr.kernels import Kernel
 
@@ -77,6 +78,7 @@ class KRRModelCV(Regressor):
 
     _results: Results | None = None
     _seed: int | None = None  # the one that the fit used
+    _left_out_rows = False  # whether the search held out random rows, as a plain model does
 
     def __init__(
         self,
@@ -149,6 +151,7 @@ class KRRModelCV(Regressor):
             problem = _read_rows(X, y, sample_weight, self.n_centers, self.encode)
             state, self._results = tune(problem, options, run, groups, validation)
             self._seed = run.random_state
+            self._left_out_rows = self.cv is None and groups is None and validation is None
             return state
 
         self._fit(search)
@@ -161,14 +164,21 @@ class KRRModelCV(Regressor):
     ) -> Self:
         """As `KRRModel.partial_fit`, with what the search chose held fixed.
 
-        Intervals keep the search's calibration. If that left out single rows, they are calibrated
-        anew once the rows have doubled.
+        Intervals keep the search's calibration. If that had no `cv`, `groups` or `validation`,
+        they are calibrated anew once the rows have doubled.
         """
-        state, plan = super().partial_fit(X, y, sample_weight)._state, self._found.plan
-        by_rows = self.cv is None and isinstance(plan, Folds) and plan.largest == 1
-        if by_rows and state.calibration and state.n_rows >= 2 * len(self._found.predictions):
+        state = super().partial_fit(X, y, sample_weight)._state
+        has_doubled = state.n_rows >= 2 * len(self._found.predictions)
+        if self._left_out_rows and has_doubled and state.calibration:
             self._fitted = replace(state, calibration=None)
         return self
+
+    def _saved(self) -> Saved:
+        """With the calibration, which `partial_fit` may have left for later."""
+        if not self._state.space.kernel._refusal("predict_interval"):
+            with self._run() as run:
+                calibration_of(self._state, run)
+        return super()._saved()
 
     def __repr__(self) -> str:
         if self._results is None or self._fitted is None:
@@ -214,12 +224,12 @@ class KRRModelCV(Regressor):
     @property
     def gamma_(self) -> Output:
         """The chosen scale: a number, an array of one per feature, or None if there is none."""
-        gamma = self._state.space.kernel._gamma
-        if gamma is not None and (self._found.options.per_feature or isinstance(gamma, tuple)):
-            return (
-                np.array(gamma) if np.ndim(gamma) else np.full(self._state.layout.n_features, gamma)
-            )
-        return gamma
+        kernel = self._state.space.kernel
+        gamma = kernel._gamma
+        if gamma is None or not (self._found.options.per_feature or isinstance(gamma, tuple)):
+            return gamma
+        columns = getattr(kernel, "columns", None)
+        return np.full(len(columns) if columns else self._state.layout.n_features, gamma)
 
     @property
     def alpha_(self) -> Output:

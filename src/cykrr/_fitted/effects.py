@@ -50,9 +50,8 @@ def _nudge(feature: int, step: float, ends: Array, X: Array) -> tuple[Array, Arr
     return before, after, after[:, feature, None] - before[:, feature, None]
 
 
-def _number_change(X: Array, feature: int) -> Change:
+def _number_change(values: Array, feature: int) -> Change:
     """The slope, or the first difference for two values. It never leaves the range of the data."""
-    values = X[:, feature : feature + 1]
     ends = np.array([values.min(), values.max()])
     if np.isin(values, ends).all():
         return partial(_switch, np.array([feature]), *ends)
@@ -76,7 +75,8 @@ def _columns(state: State, data: Data) -> Iterator[Column]:
         if features[own[0]].kind == "category":
             changes = _category_changes(data, own)
         else:  # the value comes first, before any cycles of a date and marks of a blank or a unit
-            changes = [_number_change(X, own[0])]
+            is_given = ~X[:, [j for j in own if features[j].kind == "blank"]].any(axis=1)
+            changes = [_number_change(X[is_given | ~is_given.any(), own[0], None], own[0])]
         yield Column(own, [(features[j].name, each) for j, each in zip(own, changes, strict=False)])
 
 

@@ -116,7 +116,7 @@ def own_holdout(state: State, run: Run) -> Holdout:
 def _fold_residuals(posterior: Posterior, rows: Index, starts: Index, run: Run) -> Array:
     """Exact residuals of folds of the active rows."""
     sizes = np.diff(starts)
-    residuals = posterior.held_out(run).residuals[rows]
+    residuals = posterior.held_out(run)[rows]
     shared = np.flatnonzero(np.repeat(sizes > 1, sizes))
     bounds = np.append(0, sizes[sizes > 1].cumsum())
     firsts = np.unique(bounds[:-1] // BUNDLE_ROWS, return_index=True)[1]

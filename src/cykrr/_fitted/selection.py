@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cykrr._data.copies import fingerprints
 from cykrr._data.validation import as_rows
 from cykrr._fitted.uncertainty import definite_posterior
 from cykrr._methods.posterior import Posterior
@@ -35,13 +36,6 @@ class Bounds(NamedTuple):
 
 
 UNKNOWN = Bounds(np.zeros(1), np.full(1, np.inf))
-
-
-def _keys(X: Rows) -> Array:
-    """A random projection, which is equal for two rows only if they are, to rounding."""
-    direction = np.random.default_rng(0).standard_normal(size=(X.shape[1],))
-    keys = np.einsum("ij,j->i", X, direction) if isinstance(X, np.ndarray) else X @ direction
-    return np.asarray(keys)
 
 
 class Pool:
@@ -124,7 +118,7 @@ def most_uncertain(state: State, X: Input, count: int, run: Run) -> Index:
         return state.space.encode(as_rows(table[rows], "X", first_row=first_row))
 
     parts = run.batches(table.shape[0], 0, row_bytes, "checking")
-    keys = np.concatenate([_keys(encoded(part)) for part in parts])
+    keys = np.concatenate([fingerprints(encoded(part)) for part in parts])
     posterior = definite_posterior(state, *next(state.groups()), run)
     pool = Pool(
         encoded, state.lasting.get("variances", UNKNOWN).of(keys), posterior, row_bytes, run

@@ -46,7 +46,7 @@ class Leverage(NamedTuple):
             return cls(np.zeros(0), np.zeros((0, 0)))
         data = known_rows(state)
         if data.X.shape[1] <= min(WHITENED_FEATURES, data.n_active - 1):
-            design = Design(state.space, data, state.fit_intercept)
+            design = Design(state.space, data, state.fit_intercept, by_features=True)
             products = design.products(run) + np.median(state.alphas) * np.eye(len(design.mean))
             scale = np.where(products.diagonal() > 0, products.diagonal(), 1)[:, None] ** -0.5
             eigenvalues, vectors = np.linalg.eigh(products * scale * scale.T)

@@ -19,7 +19,7 @@ def loo_predict(state: State, run: Run) -> Array:
     out, rows = np.array(data.y, order="C"), np.arange(len(data.y))[data.active, None]
     for alpha, targets in state.groups():
         columns = np.arange(out.shape[1])[targets]
-        out[rows, columns] -= state.posterior(alpha, targets, run).held_out(run).residuals
+        out[rows, columns] -= state.posterior(alpha, targets, run).held_out(run)
     if data.weights is not None and len(left_out := np.flatnonzero(data.weights == 0)):
         out[left_out] = predict(state, data.X[left_out], run).reshape(len(left_out), -1)
     return out[:, 0] if state.layout.y_is_1d else out

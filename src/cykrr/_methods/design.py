@@ -21,13 +21,15 @@ CENTRING_ULPS = 16  # a mean this small beside a column's values is rounding err
 class Design:
     """The active rows, encoded. With an intercept they are centred, and so is all that follows."""
 
-    def __init__(self, space: FeatureSpace, data: Data, fit_intercept: bool) -> None:
+    def __init__(
+        self, space: FeatureSpace, data: Data, fit_intercept: bool, *, by_features: bool
+    ) -> None:
         X = space.encode(data.X)
         self.space = space
         self.X = X if isinstance(data.active, slice) else X[data.active]
         self.n_rows, self.n_features = self.X.shape
         self.weights = data.active_weights
-        self.by_features = self.n_features < self.n_rows
+        self.by_features = by_features
         self.mean = column_means(self.X, self.weights) if fit_intercept else np.zeros(X.shape[1])
         self.centred, self._offset = fit_intercept, self.mean
         if fit_intercept and not isinstance(self.X, np.ndarray):

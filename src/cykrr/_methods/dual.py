@@ -12,7 +12,7 @@ from cykrr._data.validation import Data
 from cykrr._methods.functions import KernelSum
 from cykrr._methods.growing import GrowingMatrix
 from cykrr._methods.intercept import Intercept
-from cykrr._methods.posterior import LOW_SLACK, HeldOut, Posterior
+from cykrr._methods.posterior import LOW_SLACK, Posterior
 from cykrr._methods.state import Expansion, FeatureSpace, Method, Settings, State, alpha_groups
 from cykrr._operators.basis import STORED_FLOPS, Basis, PrecomputedBasis
 from cykrr._operators.gram import Gram, System
@@ -210,7 +210,6 @@ class DualPosterior(Posterior):
         data = state.require_training()
         self.factor = factor
         self._basis = system.gram.basis
-        self._ridge = system.ridge
         self._lift = lift
         self._kernel = state.space.kernel
         self._y = data.y[:, targets][data.active] - state.intercept[targets]
@@ -218,7 +217,7 @@ class DualPosterior(Posterior):
         if state.fit_intercept:
             self._intercept = Intercept.of(factor.solve(np.ones((system.size, 1)), run).T)
         self._solved: Array | None = None
-        self.noise = float(np.median(self._ridge))
+        self.noise = float(np.median(system.ridge))
         dual = state.require_expansion().dual[:, targets][data.active]
         self.amplitude = root_of_dots(self._y, dual) / len(dual) ** 0.5
 
@@ -255,8 +254,8 @@ class DualPosterior(Posterior):
 
         return covariance
 
-    def _hold_out(self, run: Run) -> HeldOut:
-        """The residual is c_i / P_ii, and its variance 1 / P_ii."""
+    def _hold_out(self, run: Run) -> Array:
+        """The residual is c_i / P_ii."""
         inverse = precision = self.factor.inverse_diagonal(run)
         if self._intercept:
             u, s, _ = self._intercept
@@ -264,7 +263,7 @@ class DualPosterior(Posterior):
         residuals = self._dual(run) / precision[:, None]
         for row in np.flatnonzero(abs(precision) < LOW_SLACK * abs(inverse)).tolist():
             residuals[row] = self._without(row, run)
-        return HeldOut(residuals, np.maximum(1 / precision - self._ridge, 0))
+        return residuals
 
     def _without(self, row: int, run: Run) -> Array:
         """The residual of a row that alone determines the intercept, from a fit to the others."""
@@ -272,9 +271,7 @@ class DualPosterior(Posterior):
         others[row] = 0
         solved = self.factor.solve(np.c_[others, np.arange(len(others)) == row], run)
         unit = solved[:, -1:] / solved[row, -1]
-        predicted = (
-            -solved[row, :-1] / solved[row, -1]
-        )  # of y and of the ones, without an intercept
+        predicted = -solved[row, :-1] / solved[row, -1]  # of y and the ones, with no intercept
         sums = (solved[:, :-1] - unit * solved[row, :-1]).sum(axis=0)
         return np.asarray(
             self._y[row] - predicted[:-1] - sums[:-1] / sums[-1] * (1 - predicted[-1])

@@ -35,7 +35,7 @@ class WideLinear(Dual):
         )  # centred, and lifted
 
     def basis(self, space: FeatureSpace, data: Data, fit_intercept: bool) -> tuple[Basis, Lift]:
-        design = Design(space, data, fit_intercept)
+        design = Design(space, data, fit_intercept, by_features=False)
         return design.basis(), design.lifted
 
     def fit(
@@ -43,12 +43,12 @@ class WideLinear(Dual):
     ) -> State:
         data = problem.data
         check_size(data.n_active, settings.solver, run)
-        design = Design(space, data, settings.fit_intercept)
+        design = Design(space, data, settings.fit_intercept, by_features=False)
         # Centred features are orthogonal to the mean of y, which then adds w · mean / alpha to c.
         # An intercept takes it out, where the features' rounding errors would multiply it.
         borrowed = not settings.fit_intercept and bool(alphas.all()) and design.is_centred()
         if borrowed:
-            design = Design(space, data, True)
+            design = Design(space, data, True, by_features=False)
         dual, intercept, report = solve_each_alpha(
             Gram(design.basis()),
             data.ridge,
@@ -71,7 +71,7 @@ class LinearMap(FeatureMap):
 
     def __init__(self, space: FeatureSpace, data: Data, fit_intercept: bool, run: Run) -> None:
         self.space = space
-        self.design = design = Design(space, data, fit_intercept)
+        self.design = design = Design(space, data, fit_intercept, by_features=True)
         y = data.y[data.active]
         self.mean = column_means(y, design.weights) if fit_intercept else np.zeros(y.shape[1])
         self.products = design.products(run)

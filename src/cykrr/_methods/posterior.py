@@ -7,7 +7,6 @@ sections 2.2 and 5.4.2.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,18 +17,11 @@ from cykrr._types import Array, Index, Rows
 LOW_SLACK = 1e-5  # a smaller 1 - leverage has lost too many digits to divide by
 
 
-class HeldOut(NamedTuple):
-    """For each active row, predicted from all the others."""
-
-    residuals: Array  # (rows, targets)
-    variance: Array  # of the function
-
-
 class Posterior(ABC):
     noise: float  # the variance of a typical observation about the function
     amplitude: Array  # one for each target
     factor: Factor
-    _held_out: HeldOut | None = None
+    _held_out: Array | None = None
 
     @abstractmethod
     def variance(self, X: Rows, run: Run) -> Array:
@@ -40,7 +32,7 @@ class Posterior(ABC):
         """From encoded rows X to the function's covariance between them and the encoded rows Z."""
 
     @abstractmethod
-    def _hold_out(self, run: Run) -> HeldOut: ...
+    def _hold_out(self, run: Run) -> Array: ...
 
     @abstractmethod
     def _equations(self, rows: Index, run: Run) -> tuple[Array, Array]:
@@ -49,12 +41,12 @@ class Posterior(ABC):
     def _solve_fold(self, P: Array, c: Array, rows: Index, run: Run) -> Array:
         return np.asarray(np.linalg.solve(P, c), float)
 
-    def held_out(self, run: Run) -> HeldOut:
-        """Leave-one-out."""
+    def held_out(self, run: Run) -> Array:
+        """(rows, targets) residuals of the active rows, each predicted from all the others."""
         if self._held_out is None:
             with np.errstate(divide="ignore", invalid="ignore"):
                 found = self._hold_out(run)
-            if not np.isfinite(found.residuals).all():
+            if not np.isfinite(found).all():
                 raise singular("leaving out a row makes the system singular")
             self._held_out = found
         return self._held_out

@@ -13,8 +13,7 @@ from cykrr._data.source import Source
 from cykrr._data.validation import Data
 from cykrr._methods.dual import by_solver, solve_each_alpha
 from cykrr._methods.least_squares import LeastSquares
-from cykrr._methods.posterior import LOW_SLACK as LOW_SLACK
-from cykrr._methods.posterior import HeldOut, Posterior
+from cykrr._methods.posterior import LOW_SLACK, Posterior
 from cykrr._methods.state import FeatureSpace, Method, State
 from cykrr._operators.basis import PrecomputedBasis, finite
 from cykrr._operators.gram import Gram, System
@@ -135,13 +134,11 @@ class PrimalPosterior(Posterior):
         parts = []
         for part in run.batches(len(weights), *self._features.row_cost(), "leave-one-out"):
             parts.append(self._measure(self._encoded(part), theta, run))
-        fitted, self._spread, self._gap = (
-            np.concatenate(each) for each in zip(*parts, strict=True)
-        )
+        fitted, self._spread, gap = (np.concatenate(each) for each in zip(*parts, strict=True))
         self._residuals = data.y[data.active] - self._features.mean - fitted
 
         noise = max(alpha, np.finfo(float).tiny)  # with no gap either, all is noise
-        self._unit = noise + float(np.mean(weights * self._gap))
+        self._unit = noise + float(np.mean(weights * gap))
         self.noise = float(np.median(data.ridge(1))) * (noise / self._unit)
         misfit = root_of_dots(weights[:, None] * self._residuals, self._residuals)
         self.amplitude = np.hypot(misfit, root_of_dots(alpha * theta, theta)) / len(weights) ** 0.5
@@ -203,23 +200,21 @@ class PrimalPosterior(Posterior):
         errors = self._data.y[self._rows[rows]] - features.mean - matmul(block, theta, run)
         return errors, matmul(block, factor.solve(block.T, run), run) + mean_variance
 
-    def _hold_out(self, run: Run) -> HeldOut:
-        """With the leverage h = w · spread, the residual and the spread grow by 1 / (1 - h).
+    def _hold_out(self, run: Run) -> Array:
+        """With the leverage h = w · spread, the residual grows by 1 / (1 - h).
 
         Rows whose leverage is nearly 1 are instead a Gaussian process of their own, given the rest.
         """
         slack = 1 - self._weights * self._spread
-        residuals, spread = self._residuals / slack[:, None], self._spread / slack
+        residuals = self._residuals / slack[:, None]
         lone = np.flatnonzero(slack < LOW_SLACK)
         for rows in filter(len, np.array_split(lone, MOST_REFITS)):
             errors, covariance = self._without(rows, run)
-            noise = 1 / self._weights[rows]
-            A = covariance + np.diag(noise)
+            A = covariance + np.diag(1 / self._weights[rows])
             scale = np.outer(A.diagonal(), A.diagonal()) ** -0.5
             P = np.linalg.inv(A * scale) * scale
             residuals[rows] = P @ errors / P.diagonal()[:, None]
-            spread[rows] = np.maximum(1 / P.diagonal() - noise, 0)
-        return HeldOut(residuals, spread + self._gap / self._unit)
+        return np.asarray(residuals)
 
     def _equations(self, rows: Index, run: Run) -> tuple[Array, Array]:
         """P = I - Φ H⁻¹ Φᵀ W."""

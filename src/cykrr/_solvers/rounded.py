@@ -6,6 +6,7 @@ true residual in proportion to how far the coefficients have moved since the two
 
 import numpy as np
 
+from cykrr._data.copies import fingerprints
 from cykrr._operators.gram import System
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows
@@ -16,12 +17,11 @@ HARMLESS_DRIFT = 3  # times the residual at which the iterations stop: float64's
 LEAST_GAIN = 10  # from one correction to the next, or float32 is not worth its corrections
 
 
-def _copies(rows: Rows, run: Run) -> tuple[Index, Index]:
+def _copies(rows: Rows) -> tuple[Index, Index]:
     """The rows that repeat an earlier one, and the first row that each repeats."""
     if not isinstance(rows, np.ndarray):
         return np.empty(0, np.intp), np.empty(0, np.intp)
-    signatures = np.einsum("ij,j->i", rows, run.rng().random(rows.shape[1]))
-    _, firsts, kinds = np.unique(signatures, return_index=True, return_inverse=True)
+    _, firsts, kinds = np.unique(fingerprints(rows), return_index=True, return_inverse=True)
     copies = np.flatnonzero(firsts[kinds] != np.arange(len(rows)))
     return copies, firsts[kinds[copies]]
 
@@ -31,7 +31,7 @@ class RoundedProducts:
         self._system = system
         self._kernel = System(system.gram, np.zeros(system.size))
         self._run = run
-        self._copies, self._originals = _copies(system.gram.basis.rows, run)
+        self._copies, self._originals = _copies(system.gram.basis.rows)
         self._anchor = np.zeros_like(Y)  # the coefficients at the last correction
         self._drift = FIRST_DRIFT
         self._last_peak = np.full(Y.shape[1], np.inf)

@@ -102,6 +102,7 @@ def _read_validation(validation: Any, problem: Problem) -> Validation:
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise TypeError("validation must be a pair, (X_val, y_val)")
     data = problem.data
+    problem.layout.refuse_ambiguous(validation[0])
     table, _ = problem.layout.queries(validation[0])
     X = as_matrix(table, "X_val")
     y = as_columns(as_targets(validation[1], X.shape[0], "y_val"))

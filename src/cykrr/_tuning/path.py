@@ -174,7 +174,7 @@ class RidgePath:
     def _leave_out(self, found: Posterior, folds: Folds) -> Array:
         positions, run = self.cv.positions, self.cv.run
         if folds.largest == 1:
-            return found.held_out(run).residuals[positions].T
+            return found.held_out(run)[positions].T
         held, bounds = np.empty_like(self.cv.held[0]), folds.bundles(BUNDLE_ROWS)
         for bundle in run.track(range(len(bounds) - 1), "folds"):
             starts = folds.starts[bounds[bundle] : bounds[bundle + 1] + 1]
