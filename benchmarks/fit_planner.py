@@ -23,13 +23,14 @@ from scipy.optimize import least_squares
 import cykrr
 from cykrr._operators.gram import Gram, System
 from cykrr._runtime.run import Run
-from cykrr._runtime.simd import LEVEL
 from cykrr._solvers import Solution, lowrank_cg, solve, vecchia_cg
 from cykrr._solvers.base import Targets, Unsolved
-from cykrr._solvers.costs import PRICES, Costs, Prices
+from cykrr._solvers.costs import CPU, OWN_PRICES, Costs, Prices
 from cykrr._solvers.spectrum import Spectrum
 
 NAMED = [(solver, 1) for solver in ("cholesky", "mixed_cg", "lowrank_cg", "vecchia_cg")]
+PASSES = ("fresh", "stored")
+UNCACHED_ROWS = 4000  # from here, a stored triangle is read from main memory
 FIRST_CHECK_SEED = 1_000_000
 TOLERANCE = 1.2  # "auto" counts as right within this ratio to the best named solver
 SHORT_SECONDS = 0.1  # a faster solve is timed again
@@ -136,8 +137,24 @@ def measure(seed: int, problem: Problem, runs: list[tuple[str, int]]) -> Iterato
             yield Timing(seed, solver, taken, result[0].report.iterations, *result[1:])
 
 
+def measure_passes(seed: int, problem: Problem) -> Iterator[Timing]:
+    """Single products, since a solve shows the price only of the way that it chose."""
+    gram, columns = problem.system().gram, problem.y.shape[1]
+    with Run() as run:
+        for each in gram, gram.rounded:
+            V = problem.y.astype(each.basis.dtype)
+            for way in PASSES:
+                if way == "stored":
+                    each.store(run)
+                taken, _ = seconds(partial(each.off_diagonal_product, V, columns, run))
+                yield Timing(seed, way, taken, 1, 0, V.itemsize)
+            each.release()
+
+
 def modelled(timing: Timing, costs: Costs) -> float:
     _, solver, _, iterations, size, itemsize = timing
+    if solver in PASSES:
+        return costs.one_pass(itemsize, solver == "stored")
     if solver == "cholesky":
         return costs.cholesky()
     if solver == "mixed_cg":
@@ -166,8 +183,8 @@ def fit_prices(timings: list[Timing], problems: dict[int, Problem], run: Run) ->
             found.append(math.log(modelled(timing, costs) / timing.seconds))
         return np.array(found) - np.median(found)
 
-    logs = refitted(misfits, np.log(PRICES[LEVEL]), PRICE_INERTIA)
-    print(f'"{LEVEL}": Prices({", ".join(f"{price:.3g}" for price in np.exp(logs))})')
+    logs = refitted(misfits, np.log(OWN_PRICES), PRICE_INERTIA)
+    print(f"{CPU}: Prices({', '.join(f'{price:.3g}' for price in np.exp(logs))})")
     print(f"  median error in time: {np.median(np.abs(misfits(logs))):.0%}")
 
 
@@ -197,6 +214,8 @@ def fit(seeds: range, most_rows: int, cache: Path | None) -> None:
         timings = [Timing(*row) for row in json.loads(cache.read_text()) if row[0] in seeds]
     for seed in sorted(problems.keys() - {timing.seed for timing in timings}):
         timings += measure(seed, problems[seed], [*NAMED, ("vecchia_cg", 2)])
+        if len(problems[seed].X) >= UNCACHED_ROWS:
+            timings += measure_passes(seed, problems[seed])
         if cache:
             cache.write_text(json.dumps(timings))
     with Run() as run:

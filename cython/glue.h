@@ -21,12 +21,15 @@
 #include <windows.h>
 #define cpu_has_avx2() IsProcessorFeaturePresent(PF_AVX2_INSTRUCTIONS_AVAILABLE)
 #define cpu_has_avx512() IsProcessorFeaturePresent(PF_AVX512F_INSTRUCTIONS_AVAILABLE)
+#define cpu_is_amd() 0
 #elif defined(__x86_64__)
 #define cpu_has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
 #define cpu_has_avx512() (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+#define cpu_is_amd() __builtin_cpu_is("amd")
 #else
 #define cpu_has_avx2() 0
 #define cpu_has_avx512() 0
+#define cpu_is_amd() 0
 #endif
 
 #if defined(_M_X64) || defined(__x86_64__)

@@ -59,16 +59,19 @@ cdef inline real radius(real squared) noexcept nogil:
     return sqrt(cap if squared > cap else squared)
 
 
+cdef inline bint is_radial(Profile profile) noexcept nogil:
+    return profile == MATERN_12 or profile == MATERN_32 or profile == MATERN_52
+
+
 cdef inline real profile_value(Profile profile, real s) noexcept nogil:
-    cdef real r = radius(s), one = 1, third = 1.0 / 3
-    if profile == DECAY:
+    """A radial profile takes the `radius` of the sum, and any other the sum itself."""
+    cdef real one = 1, third = 1.0 / 3
+    if profile == DECAY or profile == MATERN_12:
         return exp_negative(s)
-    if profile == MATERN_12:
-        return exp_negative(r)
     if profile == MATERN_32:
-        return min(one, (one + r) * exp_negative(r))
+        return min(one, (one + s) * exp_negative(s))
     if profile == MATERN_52:
-        return min(one, (one + r * (one + r * third)) * exp_negative(r))
+        return min(one, (one + s * (one + s * third)) * exp_negative(s))
     if profile == TANH:
         return tanh(s)
     return NAN
@@ -97,6 +100,11 @@ cdef inline void map_profile(
     if slope:
         for i in range(count):
             sums[i] = scale * profile_slope(profile, scale * sums[i] + offset)
+    elif is_radial(profile):  # in one loop, the chain of operations would be too long to overlap
+        for i in range(count):
+            sums[i] = radius(scale * sums[i])
+        for i in range(count):
+            sums[i] = profile_value[real](profile, sums[i])
     else:
         for i in range(count):
             sums[i] = profile_value[real](profile, scale * sums[i] + offset)

@@ -7,6 +7,7 @@ price, which `python -m benchmarks.fit_planner` fits to timings at one SIMD leve
 from itertools import product
 from typing import NamedTuple
 
+from cykrr import _platform
 from cykrr._operators.gram import Gram
 from cykrr._operators.triangle import triangle_entries
 from cykrr._runtime.run import Run
@@ -32,12 +33,21 @@ class Prices(NamedTuple):
     block_entry: float  # an entry of a neighbourhood's matrix, beyond its share of GEMM
 
 
-# Fitted on two Emerald Rapids cores. Where GEMM is slower, all else is cheaper beside it.
+# By the vectors' width, and by whether the CPU is AMD's, which adds beside each multiplication.
+# Fitted on Emerald Rapids and on Zen 5. Where GEMM is slower, all else is cheaper beside it.
 PRICES = {
-    "avx512": Prices(1.4, 2.4, 4.25, 24.6, 80.5, 0.45, 4.6, 1660, 9.1e6, 179, 1.9e6, 1.7e7, 392),
-    "avx2": Prices(2.38, 1.87, 1.56, 14.3, 77.3, 0.48, 3.8, 4600, 2.5e7, 146, 7.4e5, 1e7, 164),
+    (512, False): Prices(1.4, 2.4, 4.25, 24.6, 80, 0.45, 4.6, 1660, 9.1e6, 179, 1.9e6, 1.7e7, 392),
+    (256, False): Prices(2.38, 1.87, 1.56, 14.3, 77, 0.48, 3.8, 4600, 2.5e7, 146, 7.4e5, 1e7, 164),
+    (512, True): Prices(1.1, 0.88, 4.1, 8.4, 37, 0.09, 2.9, 1870, 1.3e7, 286, 1.9e6, 2.1e7, 65),
+    (256, True): Prices(1.58, 1.08, 1.8, 15, 38, 3.8, 3, 2010, 7e6, 122, 6.4e5, 7.5e6, 68),
 }
-PRICES["baseline"] = PRICES["avx2"]
+CPU = 512 if LEVEL == "avx512" else 256, _platform.is_amd()
+OWN_PRICES = PRICES[CPU]
+
+# A virtual machine may have to fetch memory that it has not used lately, at up to 200 for a byte.
+# Timings that repeat a fit do not show that, so it is added for a triangle that need not be stored.
+COLD_BYTE = 50
+WARM_BYTES = 64e6
 
 DIRECT_VECTORS = 5  # arrays of the targets' shape that are alive at once
 CG_VECTORS = 12
@@ -65,7 +75,7 @@ class Passes(NamedTuple):
 class Costs:
     """For one Gram matrix and a number of targets."""
 
-    def __init__(self, gram: Gram, targets: int, run: Run, prices: Prices = PRICES[LEVEL]) -> None:
+    def __init__(self, gram: Gram, targets: int, run: Run, prices: Prices = OWN_PRICES) -> None:
         self.gram = gram
         self.n = gram.size
         self.targets = targets
@@ -81,14 +91,21 @@ class Costs:
         fresh = pairs * gram.basis.flops * price
         if not stored:
             return passes * fresh
-        filling = 0 if gram.is_stored else fresh + gram.stored_bytes * prices.new_byte
-        return filling + passes * gram.stored_bytes * prices.read_byte
+        size = gram.stored_bytes
+        filling = fresh + size * prices.new_byte + max(size - WARM_BYTES, 0) * COLD_BYTE
+        return filling * (not gram.is_stored) + passes * size * prices.read_byte
 
     def _product(self, columns: int, itemsize: int) -> float:
         """A product with K, apart from its entries."""
         prices = self._prices
         each = prices.product_column * min(columns, 2 * FEW_COLUMNS) + prices.gemm_column * columns
         return self.n**2 * each * itemsize / 8
+
+    def one_pass(self, itemsize: int, stored: bool) -> float:
+        """One more product with K, in this precision."""
+        gram = self.gram if itemsize == 8 else self.gram.rounded
+        visit = self._visits(gram, 1, stored) - self._visits(gram, 0, stored)
+        return visit + self._product(self.targets, itemsize)
 
     def _cheapest(self, passes: dict[Gram, float], size: float, arithmetic: float) -> Passes:
         """Store those triangles that repay it, and fit beside a solver of `size` bytes."""
