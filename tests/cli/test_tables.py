@@ -66,9 +66,7 @@ def test_a_version_1_file_predicts_as_it_did(cli):
     assert_allclose(numbers(result)[:, 0], np.loadtxt(FILES / "shop-v1.txt", skiprows=1))
 
 
-@pytest.mark.parametrize("most_rows", [80, 60])
-def test_the_report_gives_r2_and_effects(cli, sales, monkeypatch, most_rows):
-    monkeypatch.setattr("cykrr.cli.fit.MAX_ROWS_FOR_EFFECTS", most_rows)
+def test_the_report_gives_r2_and_effects(cli, sales):
     out = cli("fit t.csv --target y -o m").out
     ((rmse, _, r2),) = figures(out, "validation")
     assert r2 == pytest.approx(1 - rmse**2 / sales.y.var(ddof=0), abs=1e-4)
@@ -77,7 +75,14 @@ def test_the_report_gives_r2_and_effects(cli, sales, monkeypatch, most_rows):
     assert leader[0] == "a"
     assert float(leader[1]) == pytest.approx(3, abs=0.1)
     assert "later rows" not in out
-    assert ("60 random rows" in out) == (most_rows == 60)
+
+
+@pytest.mark.parametrize(("option", "count"), [("", 3), ("--missing none", 2)])
+def test_none_is_a_class(cli, option, count):
+    rows = (f"{i},{['None', 'Mild', 'Severe'][i // 20]}" for i in range(60))
+    Path("t.csv").write_text("\n".join(["a,y", *rows]))
+    assert f"{20 * count} rows used" in cli(f"fit t.csv --target y -o m {option}").out
+    assert len(cykrr.load("m").classes_) == count
 
 
 @pytest.mark.parametrize("targets", ["--target y --target a", "--target y,a"])

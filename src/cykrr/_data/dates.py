@@ -245,7 +245,7 @@ class Calendar:
         cells.refuse(is_wrong[cells.codes], f"is not a date or a time{spelling}", "date")
         for other in others:
             differs = (other != seconds) & ~np.isnan(seconds)
-            problem = "could be more than one date: no cell shows which number is the day"
+            problem = "could be more than one date: no cell shows the order of day, month and year"
             cells.refuse(differs[cells.codes], problem, "order")
         seconds = seconds[cells.codes]
         self._check(cells, seconds, fields["zoned"][cells.codes], fields["has_date"][cells.codes])

@@ -21,7 +21,7 @@ from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Output
 
 STEP = 1e-4  # of a column's deviation: a slope keeps about eight digits
-MOST_FLOPS = 3e11  # a few seconds; beyond them, means are taken over a sample of the rows
+MOST_FLOPS = 1e11  # a second or two; beyond them, means are taken over a sample of the rows
 LEAST_ROWS = 200  # of that sample
 PAIRS = 4000  # of rows, which put an importance within about 2%
 MOST_FEATURES = 5000  # the work grows with their square

@@ -57,7 +57,7 @@ def _add_fit(parser: ArgumentParser) -> None:
     add("--time", metavar="COLUMN", help="tune by predicting later rows from earlier ones")
 
     add = parser.add_argument_group("model (what is not given is tuned)").add_argument
-    add("--kernel", type=str.lower, choices=KERNELS, help="the kind of kernel")
+    add("--kernel", type=_kernel_name, choices=KERNELS, help="the kind of kernel")
     add("--gamma", type=_from_zero, help="the kernel's scale, on the standardised features")
     add("--alpha", type=_from_zero, help="the ridge penalty")
     add("--per-feature", action=BooleanOptionalAction, help="a scale for each feature")
@@ -133,6 +133,10 @@ def _picture(text: str) -> Path:
     if Path(text).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ArgumentTypeError(f"{text!r} must end in .png, .svg or .pdf")
     return Path(text)
+
+
+def _kernel_name(text: str) -> str:
+    return "polynomial" if text.lower() == "poly" else text.lower()
 
 
 def _from_zero(text: str) -> float:

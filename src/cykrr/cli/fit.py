@@ -3,7 +3,6 @@
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cykrr import KRRClassifierCV, KRRModel, KRRModelCV
+from cykrr import KRRClassifierCV, KRRModelCV
 from cykrr._fitted.storage import save
 from cykrr._types import Index
 from cykrr.cli.formats import STANDARD_STREAM
@@ -28,8 +27,6 @@ MAX_ROWS_TO_SCORE_ALL = 10_000
 EFFECTS_SHOWN = 10
 # Effects cost the square of the features: at 300, they took longer than the search.
 MAX_FEATURES_FOR_EFFECTS = 120
-# They cost the square of the rows too: at 8,760, they took twice as long as the search.
-MAX_ROWS_FOR_EFFECTS = 2000
 
 
 def run(args: Namespace) -> None:
@@ -135,9 +132,8 @@ def _print_effects(model: KRRModelCV, training: Training) -> None:
     if (n_features := training.X.shape[1]) > MAX_FEATURES_FOR_EFFECTS:
         print(f"\nEffects of {n_features:,} features would be slow; see effects() in Python.")
         return
-    is_sampled = len(training.y) > MAX_ROWS_FOR_EFFECTS
     try:
-        effects = (_fit_to_sample(model, training) if is_sampled else model).effects()
+        effects = model.effects()
     except (ValueError, MemoryError) as cause:
         print(f"\nEffects are left out: {cause}")
         return
@@ -154,14 +150,3 @@ def _print_effects(model: KRRModelCV, training: Training) -> None:
         ]
         print(f"\nEffects on {shown(target)}, per unit or against the commonest category")
         print_table([["", "effect", "standard error", "importance"], *rows], "<>>>")
-    if is_sampled:
-        print(
-            f"  These are of a fit to {MAX_ROWS_FOR_EFFECTS:,} random rows, with the same settings."
-        )
-
-
-def _fit_to_sample(model: KRRModelCV, training: Training) -> KRRModel:
-    rows = np.random.default_rng(0).permutation(len(training.y))[:MAX_ROWS_FOR_EFFECTS]
-    small = KRRModel(**model.best_params_).fit(training.X[rows], training.y[rows])
-    small._fitted = replace(small._state, layout=model._state.layout)  # which names the features
-    return small

@@ -19,6 +19,7 @@ from cykrr.cli.schema import Schema
 from cykrr.cli.table import open_table
 from cykrr.cli.totals import refuse_totals
 
+NO_CLASS = "None"  # a blank among features, but a class beside such as "Mild" and "Severe"
 MAX_CLASSES = 200  # each costs as much as a target
 
 
@@ -112,7 +113,7 @@ def read_test(args: Namespace, training: Training) -> Rows:
             refuse_totals(whole, found[n_used:], is_known)
         block = whole.select(is_known)
         tally = Tally()
-        with block.naming_lines():
+        with block.naming_lines(can_be_text=True):
             X = training.columns.table(block.frame(found[:n_used], training.columns.used), tally)
     if training.has_classes:  # in the training table's spelling
         spellings = {name.casefold(): name for name in set(training.y.ravel())}
@@ -135,7 +136,9 @@ def _read_targets(
     if has_classes:
         names, codes = encoders.classes(block.column(targets[0]))
         y = np.array([*names, ""], dtype=object)[codes, None]
-        is_known = codes >= 0
+        if NO_CLASS.casefold() not in map(str.casefold, block.options.missing):
+            y[block.text(targets[0]).to_numpy() == NO_CLASS] = NO_CLASS
+        is_known = y[:, 0] != ""
     else:
         with block.naming_lines(can_be_text):
             y = np.column_stack([numerals.read(block.column(j)) for j in targets])
