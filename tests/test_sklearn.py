@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import sample
@@ -209,3 +210,15 @@ def test_one_huge_row_does_not_decide_the_rank_of_a_singular_system():
     with pytest.warns(UserWarning, match="Singular"):
         model = KernelRidge(0, kernel="poly", degree=2).fit(rows, targets)
     assert_allclose(model.predict(rows[8:]), targets[8:], atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [KernelRidge, KernelRidgeClassifier])
+def test_a_null_category_and_a_stored_index_are_no_numbers(kind):
+    frame, y = pd.DataFrame({"a": [3, 4, 5, 6], "b": pd.Categorical([1, 2, 3, None])}), [0, 1, 0, 1]
+    for table in frame, pa.Table.from_pandas(frame):
+        with pytest.raises(ValueError, match="row 3, column 1"):
+            kind().fit(table, y)
+    filtered = pa.Table.from_pandas(frame[["a"]].iloc[[0, 3, 1, 2]])
+    model = kind().fit(filtered, y)
+    assert model.n_features_in_ == 1
+    assert len(model.predict(filtered)) == 4

@@ -14,7 +14,8 @@ from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from cykrr._data.validation import as_alphas, as_columns, as_targets, as_weights, dense
+from cykrr._data.frames import as_frame
+from cykrr._data.validation import as_alphas, as_columns, as_table, as_targets, as_weights, dense
 from cykrr._estimators.model import KRRModel
 from cykrr._methods.state import alpha_groups
 from cykrr._types import Array, Input, Output
@@ -32,6 +33,16 @@ def _is_plain(array: Input, *dimensions: int) -> bool:
     """Whether scikit-learn's slow checks could only repeat those that `KRRModel` makes."""
     is_floats = type(array) is np.ndarray and array.dtype in (np.float32, np.float64)
     return is_floats and array.ndim in dimensions and array.size > 0
+
+
+def _validated(estimator: BaseEstimator, X: Input, *y: Input, **options: Any) -> Any:
+    """scikit-learn's checks, which would read a null category or a stored index as numbers."""
+    if (frame := as_frame(X)) is not None:
+        X = frame.native
+        for j in range(len(frame.labels)):
+            if frame.cells(j).kind == "category" and frame.cells(j).series.null_count():
+                as_table(frame, "X")  # which names a cell that is no number
+    return validate_data(estimator, X, *y, accept_sparse=_SPARSE, **options)
 
 
 def _range_of(K: Array) -> tuple[Array, Array]:
@@ -109,9 +120,7 @@ class KernelRidge(kernel_ridge.KernelRidge):  # type: ignore[misc]
         if _is_plain(X, 2) and _is_plain(y, 1, 2):
             validate_data(self, X, y, skip_check_array=True)
         else:
-            X, y = validate_data(
-                self, X, y, accept_sparse=_SPARSE, multi_output=True, y_numeric=True
-            )
+            X, y = _validated(self, X, y, multi_output=True, y_numeric=True)
             y = dense(y)
         kernel = self._compiled_kernel()
         rows = X if kernel else self._matrix(X)
@@ -142,7 +151,7 @@ class KernelRidge(kernel_ridge.KernelRidge):  # type: ignore[misc]
             check_is_fitted(self, "dual_coef_")
         named = hasattr(self, "feature_names_in_")
         if named or not (self._model and _is_plain(X, 2) and X.shape[1] == self.n_features_in_):
-            X = validate_data(self, X, accept_sparse=_SPARSE, reset=False)
+            X = _validated(self, X, reset=False)
         if self._model:
             values = self._model.predict(X)
         else:
@@ -210,7 +219,7 @@ class KernelRidgeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
 
     def fit(self, X: Input, y: Input, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to the rows of X and their labels y, and return the classifier."""
-        X, y = validate_data(self, X, y, accept_sparse=_SPARSE)
+        X, y = _validated(self, X, y)
         check_classification_targets(y)
         binarizer = LabelBinarizer(neg_label=-1)
         targets = binarizer.fit_transform(y).astype(_precision(X))
@@ -228,7 +237,7 @@ class KernelRidgeClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
     def decision_function(self, X: Input) -> Output:
         """A score for each class; with two classes, one score that is positive for the second."""
         check_is_fitted(self)
-        return self._regressor.predict(validate_data(self, X, accept_sparse=_SPARSE, reset=False))
+        return self._regressor.predict(_validated(self, X, reset=False))
 
     def predict(self, X: Input) -> Output:
         """The label of the highest score, for each row."""

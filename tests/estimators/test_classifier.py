@@ -159,3 +159,12 @@ def test_folds_hold_copies_out_together():
     X, y = np.tile(rng.normal(size=(120, 3)), (3, 1)), np.tile(rng.integers(2, size=120), 3)
     held_out = KRRClassifierCV(cv=5).fit(X, y).cv_predictions_.argmax(axis=1)
     assert np.mean(held_out == y) < 0.7  # the labels are noise
+
+
+def test_a_loaded_classifier_with_weights_for_each_class_fits_again(tmp_path):
+    X, y, _ = draw(90)
+    kernel = cykrr.RBF(columns=[0]) + cykrr.Linear(columns=[1])
+    model = KRRClassifierCV(kernel, alpha_per_target=True, cv=3).fit(X, y)
+    model.save(tmp_path / "model.krr")
+    again = cykrr.load(tmp_path / "model.krr").fit(X, y)
+    assert np.mean(again.predict(X) == model.predict(X)) > 0.8

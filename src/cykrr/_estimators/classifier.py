@@ -18,6 +18,7 @@ from cykrr._estimators.probabilities import Link, log_softmax
 from cykrr._fitted import storage
 from cykrr._types import Array, FilePath, Index, Seed, TableLike
 from cykrr.errors import ShapeMismatchError
+from cykrr.kernels import PerTargetSum
 
 
 class Fitted(NamedTuple):
@@ -278,6 +279,8 @@ standardize, encode, solver, n_centers, max_memory, n_threads, random_state, pro
             alpha_per_target=np.size(params["alpha"]) > 1,
         )
         model.set_params(**{name: params[name] for name in params.keys() & model.get_params()})
+        if isinstance(kernel := params["kernel"], PerTargetSum):  # whose weights are learned anew
+            model.set_params(kernel=sum(kernel.parts), alpha_per_target=True)
         model._fitted = Fitted(regression, classes, link)
         return model
 
