@@ -17,6 +17,8 @@ from cykrr import RBF, KRRModel, KRRModelCV, LinAlgError, Linear
 
 LIMIT = 8e6
 UNCOUNTED = 1.5e6  # Python's objects, and the tiles of two threads
+COLUMN_BYTES = 3000  # of a frame's encoders
+HARD = (100, 199, 239, 245, 400, 424)  # wide samples, large folds, many targets, weightless rows
 
 
 def gaussian(A, B):
@@ -111,7 +113,7 @@ def excesses(seed):
     model, arguments, call = draw(seed)
     X, y = arguments["X"], arguments["y"]
     # Its copies of X and y, its coefficients and weights, and a search's held-out predictions.
-    own = size(X) + 4 * size(y)
+    own = size(X) + 4 * size(y) + COLUMN_BYTES * X.shape[1] * isinstance(X, pd.DataFrame)
     in_fit, is_fitted = excess(lambda: model.fit(**arguments), own)
     if not is_fitted:
         return in_fit, 0
@@ -127,6 +129,6 @@ def _imported():
 
 
 @pytest.mark.filterwarnings("ignore:the best")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CYKRR_TRIALS", 60))))
+@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("CYKRR_TRIALS", 60))), *HARD}))
 def test_a_call_keeps_to_the_limit_or_is_refused(seed):
     assert max(excesses(seed)) <= 0

@@ -19,7 +19,7 @@ OVERSAMPLING = 2  # candidates drawn for each pivot; the most independent are ke
 NOISE = 32  # ulps of a diagonal entry: a smaller residual is rounding error
 MIN_BLOCK = 32  # rows added at a time
 MAX_BLOCK = 256
-FIRST_BYTES = 256e6  # reserved for F at the start; untouched pages take no memory
+FIRST_BYTES = 32e6  # reserved for F at the start; untouched pages take no memory
 
 
 def _block_size(rank: int) -> int:

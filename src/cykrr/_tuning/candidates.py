@@ -19,6 +19,8 @@ from cykrr.kernels import Kernel
 from cykrr.kernels.catalog import as_kernel
 
 SAMPLE_ROWS = 100  # their 4,950 pairs give a median within a few percent
+LEAST_SAMPLE = 6
+SAMPLE_COPIES = 8  # selected, scaled and packed, in half of the budget
 FEW_FEATURES = 20  # whose scales are learned so surely that their units have nothing to add
 MOST_FEATURES = 500  # that get a scale each, unless the caller insists
 UNSCALED_HANDICAP = 1.02  # so that the units of X count only where they clearly help
@@ -46,7 +48,9 @@ class Candidate:
 
 
 def sample_rows(cv: CrossValidation, count: int) -> Index:
-    """Some active rows, in no step with any period of theirs."""
+    """Some active rows, in no step with any period of theirs; fewer if they are too wide."""
+    while count > LEAST_SAMPLE and not cv.run.fits(SAMPLE_COPIES * count * cv.row_bytes):
+        count //= 2
     rows = np.arange(len(cv.data.y))[cv.data.active]
     return np.random.default_rng(0).choice(rows, min(len(rows), count), replace=False)
 

@@ -90,9 +90,8 @@ def _first_gammas(candidate: Candidate, cv: CrossValidation) -> list[int]:
     kernel = candidate.space.kernel
     if kernel._refusal("per_feature"):
         return list(FIRST_GAMMAS)
-    rows = candidate.space.encode(
-        cv.rows(sample_rows(cv, cv.run.batch_size(0, 8 * FIRST_ROWS))[:FIRST_ROWS])
-    )
+    count = min(FIRST_ROWS, cv.run.batch_size(0, 8 * FIRST_ROWS))
+    rows = candidate.space.encode(cv.rows(sample_rows(cv, count)))
     usual, nearest = distance_range(kernel, rows, cv.run)
     finest = GAMMAS.point(1, (usual / nearest) ** (1 / kernel._gamma_power))
     step = FIRST_GAMMA_STEPS[0]

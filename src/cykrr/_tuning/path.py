@@ -23,6 +23,7 @@ BUNDLE_ROWS = 192  # small folds share a block of the inverse, which is then mad
 # Times, in units of n³ flops, measured at n = 2,000.
 SWEEP_COST, FIT_COST, INVERSE_COST = 3.3, 0.3, 0.7
 BLOCK_COPIES = 4  # of a fold's columns of the inverse, that its closed form holds at once
+TARGET_COPIES = 6  # that a sweep holds, and makes for one alpha
 CALL_FLOPS = 2e7  # the Python around one fit
 
 
@@ -36,10 +37,9 @@ class RidgePath:
         # A built-in kernel can overflow at one gamma; a function's errors are the caller's to see.
         self._unsolved = ValueError if space.kernel._is_built_in else LinAlgError
         self._rank = cv.rank(space)
-        method, held = cv.method(space), cv.run.held
-        self._by_features = method.by_features
-        with method.holding(space, cv.compact.data, cv.run):
-            self._row_bytes = cv.run.held - held  # of what a fit or a sweep makes of X
+        self._by_features = cv.method(space).by_features
+        self._row_bytes = cv.bytes_held(space)
+        self._target_bytes = TARGET_COPIES * cv.data.y.nbytes
         self._parts: dict[int, RidgePath] = {}
         self._sweep: Sweep | None = None
         with suppress(self._unsolved), np.errstate(all="ignore"):  # each fit will say why
@@ -47,7 +47,8 @@ class RidgePath:
 
     def _sweep_bytes(self, plan: Folds | Validation) -> float:
         rank, n = self._rank, self.cv.data.n_active
-        squares = 8 * (6 if self._by_features else 2) * rank**2 + self._row_bytes
+        squares = 8 * (6 if self._by_features else 2) * rank**2
+        squares += self._row_bytes + self._target_bytes
         if isinstance(plan, Validation):
             return squares
         blocks = 8 * plan.largest**2 * self.cv.run.threads(plan.largest**3)
@@ -117,7 +118,7 @@ class RidgePath:
             closed &= closed.sum() > FEW_FOLDS
         nothing = Validation(data.X[:1], data.y[:1])  # one row shows whether a fit succeeds
         refitted = np.flatnonzero(~closed).tolist()
-        size = self._sweep_bytes(nothing) + 48 * data.y.size
+        size = self._sweep_bytes(nothing)
         keep = self._sweep is None and len(refitted) <= KEPT_PATHS and len(alphas) < self._count
         keep = keep and cv.run.fits(2 * (len(refitted) + 1) * size)
 
@@ -147,10 +148,8 @@ class RidgePath:
             found = self._by_folds(plan, np.array([alpha]))
             return found.trained[0], found.held[0]
         if isinstance(plan, Folds):
-            job, size = (
-                f"Leave-one-out on {self._rank:,} rows",
-                costs.memory("cholesky", self._rank, 0),
-            )
+            job = f"Leave-one-out on {self._rank:,} rows"
+            size = costs.memory("cholesky", self._rank, 0) + self._target_bytes
             run.require(size, job, "pass cv=5 or validation=(X_val, y_val)")
         state = cv.fit(self.space, alpha)
         self.state = replace(state)  # without what it has cached, or will

@@ -23,6 +23,8 @@ from cykrr._tuning.scores import Scoreboard, Scoring
 from cykrr._types import Input
 from cykrr.kernels.catalog import as_kernel
 
+KEPT_RESIDUALS = 4  # trained and held out, of the latest candidate and of the best
+
 
 def _learn_scales(
     candidates: list[Candidate], cv: CrossValidation, options: SearchOptions
@@ -59,6 +61,7 @@ def _score_all_rows(
     scoring, lattice = Scoring.of(options, cv), LatticeSearch(options.gammas, options.alphas)
     rank = max(cv.rank(candidate.space) for candidate in candidates)
     check_size(rank, cv.settings.solver, cv.run)  # before the samples, not after them
+    cv.bytes_held(candidates[0].space)
     if options.cv is None and (lattice.is_automatic(candidates) or cv.is_approximate):
         cv = replace(cv, flexible=True)
     sums = [each for each in candidates if is_learned(as_kernel(each.given))]
@@ -112,7 +115,8 @@ def tune(
     if settings.n_centers is not None and settings.n_centers >= problem.data.n_active:
         settings = settings._replace(n_centers=None)
     cv = CrossValidation(problem, plan, settings, run, copies)
-    board = _score_all_rows(candidates, cv, options)
+    with run.holding(KEPT_RESIDUALS * problem.data.y.nbytes, "The search", "fit fewer targets"):
+        board = _score_all_rows(candidates, cv, options)
 
     state = results.refit(board)
     found = results.collect(board, state, options)
