@@ -9,7 +9,7 @@ from cykrr import LinAlgError
 from cykrr._operators.basis import PrecomputedBasis
 from cykrr._operators.gram import Gram, System
 from cykrr._runtime.run import Run
-from cykrr._solvers import solve, solve_with
+from cykrr._solvers import factorize, solve_with
 from cykrr._solvers.base import Targets
 
 X, Y = sample(1000, targets=2)
@@ -26,7 +26,7 @@ def problem(n, K=K, ridge=RIDGE):
 def test_an_extended_factor_is_that_of_the_larger_system(steps):
     n = 300
     with Run() as run:
-        first = factor = solve(*problem(n), "cholesky", run).factor
+        first = factor = factorize(problem(n)[0], run)
         for step in steps:
             n += step
             factor = factor.extended(problem(n)[0], run)
@@ -44,7 +44,7 @@ def test_an_extension_is_checked_like_a_fit():
     rows = np.r_[:300, 0]
     repeated = K[np.ix_(rows, rows)]
     with Run() as run:
-        factor = solve(*problem(300, ridge=0 * RIDGE), "cholesky", run).factor
+        factor = factorize(problem(300, ridge=0 * RIDGE)[0], run)
         assert factor.extended(problem(301, repeated, np.r_[np.zeros(300), -0.1])[0], run) is None
         system, targets = problem(301, repeated, np.r_[np.zeros(300), 3e-15])
         with pytest.raises(LinAlgError, match="singular"):

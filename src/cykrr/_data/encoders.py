@@ -26,10 +26,6 @@ class Feature(NamedTuple):
     kind: Literal["number", "elapsed", "cycle", "category", "blank", "unit"]
     category: str | None = None
 
-    @property
-    def is_indicator(self) -> bool:
-        return self.kind in ("category", "blank", "unit")
-
 
 def _name(label: Label) -> str:
     return label if isinstance(label, str) else f"column {label}"

@@ -50,7 +50,6 @@ class Targets(NamedTuple):
 class Solution:
     coef: Array
     report: FitReport
-    factor: "Factor | None" = None  # the float64 Cholesky factor, if the solver made one
 
 
 class Unsolved(Exception):

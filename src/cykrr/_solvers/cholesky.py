@@ -1,7 +1,6 @@
 """Cholesky on triangle-only storage: n³/3 flops and 4n² bytes, for positive definite systems."""
 
 from copy import copy
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -147,5 +146,4 @@ def solve_small(system: System, targets: Targets, run: Run) -> Solution | None:
 
 
 def solve(system: System, targets: Targets, run: Run) -> Solution:
-    factor = Cholesky.of(system, run)
-    return replace(solve_directly(factor, system, targets, run), factor=factor)
+    return solve_directly(Cholesky.of(system, run), system, targets, run)

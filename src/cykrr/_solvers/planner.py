@@ -170,7 +170,7 @@ def solve(system: System, targets: Targets, solver: str, run: Run) -> Solution:
 def solve_with(factor: Factor, system: System, targets: Targets, run: Run) -> Solution:
     """Solve with a float64 factor of the system, under the checks of any direct solve."""
     try:
-        return replace(solve_directly(factor, system, targets, run), factor=factor)
+        return solve_directly(factor, system, targets, run)
     except Singular as error:
         raise singular(str(error)) from None
 

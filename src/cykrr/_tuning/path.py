@@ -47,7 +47,7 @@ class RidgePath:
 
     def _sweep_bytes(self, plan: Folds | Validation) -> float:
         rank, n = self._rank, self.cv.data.n_active
-        squares = 8 * (6 if self._by_features else 2) * rank**2
+        squares: float = 8 * (6 if self._by_features else 2) * rank**2
         squares += self._row_bytes + self._target_bytes
         if isinstance(plan, Validation):
             return squares
