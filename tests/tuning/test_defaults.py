@@ -169,3 +169,13 @@ def test_many_rows_are_scored_on_a_tenth(monkeypatch):
     assert held.sum() == 70
     assert_allclose(model.cv_predictions_[held], rest.predict(X[held]), atol=0.02)
     assert_array_equal(model.predict(X), KRRModel(**model.best_params_).fit(X, y).predict(X))
+
+
+@pytest.mark.parametrize("seed", [0, 4, 7])
+def test_the_optimism_of_a_near_perfect_fit_is_not_charged_to_a_coarse_one(seed):
+    rng = np.random.default_rng(seed)
+    size, is_red = rng.uniform(0, 300, 60), rng.choice([0, 1], 60)
+    y = np.sin(size / 50) + 2 * is_red
+    size[0] = np.median(size)  # as a filled blank
+    X = np.c_[size, np.arange(60) == 0, is_red, 1 - is_red]
+    assert KRRModelCV(n_centers=20).fit(X, y).best_error_ < 0.3 * y.std()

@@ -98,6 +98,7 @@ class Pool:
         if y.shape[1] > MOST_TARGETS:
             y = y @ rng.standard_normal((y.shape[1], MOST_TARGETS)) / y.shape[1] ** 0.5
         self.y: Array = y
+        self.target_units = deviation / max(y.shape[1], 1) ** 0.5  # of an error over all of `y`
 
     def __len__(self) -> int:
         return len(self.y)

@@ -37,6 +37,12 @@ class Candidate:
     handicap: float = 1.0  # multiplies its error when it is ranked
     alphas: Array | None = None  # (targets,)
     optimism: float = 1.0  # its error on new rows, over that on the rows that set its scales
+    expected_errors: Array | float = np.inf  # for each target, of the fit that set them
+
+    def optimism_at(self, errors: Array) -> float:
+        """For a fit with these held-out errors. Scales add no more than their own fit's error."""
+        with np.errstate(all="ignore"):
+            return float(np.fmin(self.optimism, 1 + np.fmax.reduce(self.expected_errors / errors)))
 
     def at(self, gamma: Input) -> FeatureSpace:
         return FeatureSpace(self.space.kernel._with(gamma=gamma), self.space.scaling)

@@ -46,6 +46,7 @@ class Scales:
     tied: bool  # whether the weights move together
     width: float = USUAL_WIDTH
     single: bool = True  # whether float32 may do
+    error: float = math.inf  # held out
     optimism: float = 1.0  # the error on new rows, over the held-out error
     risk: float = math.inf  # by which candidates on the same blocks are ranked
 
@@ -144,7 +145,8 @@ class Descent:
                     quadratic = current.quadratic(scales.tied)
         optimism = self._optimism(scales, quadratic)
         risk = error * optimism * math.exp(scales.alpha_cost / self.n_rows)
-        return replace(scales, optimism=optimism, risk=risk * scales.candidate.handicap)
+        risk *= scales.candidate.handicap
+        return replace(scales, error=error, optimism=optimism, risk=risk)
 
     def _optimism(self, scales: Scales, quadratic: Quadratic) -> float:
         """Nested cross-validation, with one Newton step in place of each fold's search.

@@ -138,6 +138,7 @@ def _as_candidate(scales: Scales, pool: Pool, cv: CrossValidation) -> Candidate:
         space=candidate.at(float(gammas.max()) if scales.tied else gammas),
         alphas=np.full(cv.data.y.shape[1], scales.alpha * pool.weight),
         optimism=scales.optimism,
+        expected_errors=scales.error * scales.optimism * pool.target_units,
     )
 
 

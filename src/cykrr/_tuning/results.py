@@ -27,13 +27,10 @@ class Results:
     plan: Plan
     table: Table
     candidate: Candidate  # the winner
+    optimism: float  # the error on new rows, over the held-out error
     error: float  # this and the next allow for `optimism`
     target_errors: Array
     predictions: Array  # (rows, targets), held out
-
-    @property
-    def optimism(self) -> float:
-        return self.candidate.optimism
 
     @property
     def metric(self) -> str:
@@ -101,12 +98,14 @@ def refit(board: Scoreboard) -> State:
 
 def collect(board: Scoreboard, state: State, options: SearchOptions) -> Results:
     best = _winner(board)
-    errors = best.target_errors * best.candidate.optimism
+    optimism = best.candidate.optimism_at(best.target_errors)
+    errors = best.target_errors * optimism
     return Results(
         options._replace(cv=None),  # a generator cannot be pickled
         board.cv.plan,
         table(board.curves, options),
         best.as_candidate(),
+        optimism,
         float(board.scoring.pooled(errors)),
         errors,
         _held_out_predictions(board, state),

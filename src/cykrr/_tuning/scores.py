@@ -201,5 +201,5 @@ class Scoreboard:
         curve.target_errors[better] = errors[chosen]
         curve.target_risks[better] = risks[chosen]
         self._residuals[better] = residuals[chosen]
-        allowance = curve.candidate.handicap * curve.candidate.optimism
+        allowance = curve.candidate.handicap * curve.candidate.optimism_at(curve.target_errors)
         curve.risk = float(scoring.pooled(curve.target_risks)) * allowance
