@@ -9,8 +9,9 @@ import scipy
 
 from cykrr import _platform
 
-__all__ = ["LEVEL", "LEVELS", "core"]
+__all__ = ["IS_AMD", "LEVEL", "LEVELS", "core"]
 
+IS_AMD = _platform.is_amd()
 LEVELS = [level for level in _platform.simd_levels() if find_spec(f"cykrr._core_{level}")]
 LEVEL = os.environ.get("CYKRR_SIMD", "").strip().lower() or LEVELS[-1]
 if LEVEL not in LEVELS:

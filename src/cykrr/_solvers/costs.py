@@ -7,11 +7,10 @@ price, which `python -m benchmarks.fit_planner` fits to timings at one SIMD leve
 from itertools import product
 from typing import NamedTuple
 
-from cykrr import _platform
 from cykrr._operators.gram import Gram
 from cykrr._operators.triangle import triangle_entries
 from cykrr._runtime.run import Run
-from cykrr._runtime.simd import LEVEL
+from cykrr._runtime.simd import IS_AMD, LEVEL
 from cykrr._solvers.acceptance import CHECKED_TARGETS
 from cykrr._solvers.lowrank import MAX_BLOCK
 from cykrr._solvers.vecchia import BLOCK_SHARE, ORDERINGS, block_count
@@ -41,7 +40,7 @@ PRICES = {
     (512, True): Prices(1.1, 0.88, 4.1, 8.4, 37, 0.09, 2.9, 1870, 1.3e7, 286, 1.9e6, 2.1e7, 65),
     (256, True): Prices(1.58, 1.08, 1.8, 15, 38, 3.8, 3, 2010, 7e6, 122, 6.4e5, 7.5e6, 68),
 }
-CPU = 512 if LEVEL == "avx512" else 256, _platform.is_amd()
+CPU = 512 if LEVEL == "avx512" else 256, IS_AMD
 OWN_PRICES = PRICES[CPU]
 
 # A virtual machine may have to fetch memory that it has not used lately, at up to 200 for a byte.
