@@ -314,7 +314,7 @@ def test_cells_and_lines_do_not_depend_on_blocks(monkeypatch, rows, sep, block_c
     for name in ("SAMPLE_CHARS", "SAMPLE_MIN_ROWS", "BLOCK_CHARS_PER_COLUMN"):
         monkeypatch.setattr(table_module, name, 0)
     monkeypatch.setattr(table_module, "BLOCK_CHARS", block_chars)
-    assume(not any("\n" in note and note.strip(" \t").endswith(sep) for _, note in rows))  # dittos
+    assume(not any(re.search(f"\n.*{sep}[ \t]*\\Z", note) for _, note in rows))  # ditto marks
     file = io.StringIO()
     csv.writer(file, delimiter=sep, lineterminator="\n").writerows([("x", "note"), *rows])
     args = arguments(file.getvalue(), "--sep", sep, "--decimal", ".")
