@@ -75,7 +75,7 @@ SUITES = [
     at_avx2(job.JOB, 55, job.SKLEARN_FIT, job.CATBOOST_FIT),
     at_avx2(nystroem.NYSTROEM, 25, nystroem.PIPELINE),
     at_avx2(exact.SHAPES, 30),
-    at_avx2(planner.PLANNER, 130),
+    at_avx2(planner.PLANNER, 260),
     at_avx2(job.LARGE, 100),
     at_avx2(exact.HUGE, 240),
 ]

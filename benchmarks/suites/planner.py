@@ -4,6 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .. import tasks
 from ..data import Data
 from ..measures import near_best
@@ -27,6 +29,7 @@ def problem(seed: int, case: Case, folder: Path | None, draw: int) -> Data:
 def fit(model: Any, data: Data, meter: Meter) -> Any:
     (rows, features), targets = data.X.shape, data.y.shape[1]
     meter.measures["problem"] = f"{rows:,} × {features}, t = {targets}"
+    np.ones((rows, rows))  # or whoever goes first would pay for memory that has gone cold
     return tasks.fit(model, data, meter)
 
 
@@ -38,9 +41,9 @@ PLANNER = Suite(
         Case(f"problem {k}", fit, MOST_ROWS, load=partial(problem, FIRST_SEED + k), on_page=False)
         for k in range(PROBLEMS)
     ],
-    seconds=100,
+    seconds=220,
     columns=["problem", "solver", "difference"],
     summaries=[near_best(0.2), *SPEED],
-    repeat_under=0.1,
+    repeat_under=0.4,
     cut_off=True,
 )
