@@ -15,7 +15,7 @@ def page(text: str, suites: Sequence[Suite], results: Results) -> str:
     """`text` with the machine, or a suite's table, between each pair of markers."""
     blocks = {suite.name: table(suite, results, brief=True) for suite in suites}
     blocks["machine"] = machines(results)
-    return MARKED.sub(lambda match: f"{match[1]}\n{blocks[match[2]]}\n\n{match[3]}", text)
+    return MARKED.sub(lambda match: f"{match[1]}{blocks[match[2]]}\n{match[3]}", text)
 
 
 def machines(results: Results) -> str:

@@ -121,7 +121,7 @@ def test_a_new_run_replaces_its_row_whole_and_keeps_the_others(results, tmp_path
 def test_page_is_rewritten_only_between_its_markers(results):
     text = tables.page("Above\n<!-- begin s -->\nstale\n<!-- end -->\nBelow", [SUITE], results)
     table = tables.table(SUITE, results, brief=True)
-    assert text == f"Above\n<!-- begin s -->\n\n{table}\n\n<!-- end -->\nBelow"
+    assert text == f"Above\n<!-- begin s -->\n{table}\n<!-- end -->\nBelow"
 
 
 def test_the_page_names_only_suites_and_row_names_are_distinct():
