@@ -2,6 +2,7 @@ import inspect
 import pickle
 import warnings
 
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -222,3 +223,16 @@ def test_a_null_category_and_a_stored_index_are_no_numbers(kind):
     model = kind().fit(filtered, y)
     assert model.n_features_in_ == 1
     assert len(model.predict(filtered)) == 4
+
+
+def test_any_table_that_numpy_reads_is_taken():
+    class Table:
+        columns = ("a", "b")
+
+        def __array__(self, dtype=None, copy=None):
+            return rows
+
+    rows, y = np.arange(8.0).reshape(4, 2), np.arange(4.0)
+    expected = KernelRidge().fit(rows, y).predict(rows)
+    for table in Table(), dask.dataframe.from_pandas(pd.DataFrame(rows), 2):
+        assert_allclose(KernelRidge().fit(table, y).predict(table), expected)

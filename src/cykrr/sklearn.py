@@ -14,7 +14,7 @@ from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from cykrr._data.frames import as_frame
+from cykrr._data.frames import has_null_category, without_stored_index
 from cykrr._data.validation import as_alphas, as_columns, as_table, as_targets, as_weights, dense
 from cykrr._estimators.model import KRRModel
 from cykrr._methods.state import alpha_groups
@@ -37,11 +37,9 @@ def _is_plain(array: Input, *dimensions: int) -> bool:
 
 def _validated(estimator: BaseEstimator, X: Input, *y: Input, **options: Any) -> Any:
     """scikit-learn's checks, which would read a null category or a stored index as numbers."""
-    if (frame := as_frame(X)) is not None:
-        X = frame.native
-        for j in range(len(frame.labels)):
-            if frame.cells(j).kind == "category" and frame.cells(j).series.null_count():
-                as_table(frame, "X")  # which names a cell that is no number
+    X = without_stored_index(X)
+    if has_null_category(X):
+        as_table(X, "X")  # which names a cell that is no number
     return validate_data(estimator, X, *y, accept_sparse=_SPARSE, **options)
 
 

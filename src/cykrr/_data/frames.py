@@ -294,6 +294,20 @@ def as_frame(X: Input) -> Frame | None:
     return frame.select([j for j, index in enumerate(is_index) if not index])
 
 
+def without_stored_index(X: Input) -> Input:
+    """An Arrow table without the index that pandas put in it, and anything else as it is."""
+    return frame.native if _is_arrow(X) and (frame := as_frame(X)) is not None else X
+
+
+def has_null_category(X: Input) -> bool:
+    """Whether X is a pandas or Arrow table with one. NumPy would read it as a number."""
+    if _is_arrow(X):
+        columns = getattr(X, "columns", ())
+        return any(hasattr(each.type, "index_type") and each.null_count for each in columns)
+    is_pandas = hasattr(X, "select_dtypes") and hasattr(X, "to_numpy")
+    return is_pandas and bool(X.select_dtypes("category").isna().to_numpy().any())
+
+
 def series_as_frame(values: Input) -> Frame | None:
     """A pandas, polars or Arrow series as a frame of one column; None for anything else."""
     if _is_arrow(values) and hasattr(values, "null_count"):
