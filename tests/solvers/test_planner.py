@@ -4,7 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from cykrr import KRRModel, LinAlgError, Sigmoid
+from cykrr import KRRModel, Laplacian, LinAlgError, Sigmoid
 from cykrr._solvers import planner, spectrum
 
 
@@ -36,6 +36,12 @@ def test_decision_table(n, d, targets, params, expected):
     model = KRRModel(**params).fit(X, y)
     assert model.fit_report_.solver == expected
     assert residual(model, X, y) < 1e-6
+
+
+def test_neighbourhoods_of_a_stored_matrix_are_too_dear_for_a_few_thousand_rows():
+    X, y = sample(5000, 8)
+    model = KRRModel("precomputed", 0.1).fit(Laplacian(gamma=0.3)(X), y)
+    assert model.fit_report_.solver == "mixed_cg"
 
 
 def test_falls_through_and_says_so(monkeypatch, caplog):

@@ -60,6 +60,7 @@ class Basis(ABC):
     flops: float  # the cost of one kernel value
     dtype: Precision = np.float64  # of the tiles
     signed = True  # whether kernel values can be negative
+    gather_flops: float = 0  # what `restricted` costs for each pair of its rows
     temporary_bytes: float = 0  # what `tiles` allocates for each kernel value
 
     def __init__(self, rows: Rows) -> None:
@@ -169,6 +170,7 @@ class PrecomputedBasis(Basis):
     """Each row holds its kernel values against all training rows, of which `active` count."""
 
     flops = STORED_FLOPS
+    gather_flops = 5000  # a cache miss is 2,000; the rest is fitted to whole solves
 
     def __init__(self, K: Rows, active: Index | slice = slice(None)) -> None:
         super().__init__(K if isinstance(active, slice) else cast(Rows, _SomeRows(K, active)))

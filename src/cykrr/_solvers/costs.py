@@ -209,6 +209,7 @@ class Costs:
         prices, value = self._prices, self.gram.basis.flops * self._prices.value
         flops = size**3 * (1 / 3 + 1 / BLOCK_SHARE) + prices.block_entry * size**2
         block = flops * itemsize / 8 + (size**2 / 2 + self.n) * value
+        block += size**2 * self.gram.basis.gather_flops
         entries = ORDERINGS * self.n * size
         making = block_count(self.n, size) * (block + prices.block)
         passes = self.cg_passes(iterations, self.vecchia_bytes(size, itemsize), itemsize == 4)
