@@ -7,6 +7,7 @@ import numpy as np
 
 from cykrr._data.copies import copy_numbers
 from cykrr._data.validation import Data, as_columns
+from cykrr._tuning.folds import check_count
 from cykrr._types import Array, Index, Input, Rows
 
 
@@ -31,10 +32,7 @@ class _Stratified:
         copies = copy_numbers(Data(X, as_columns(y), self.weights))
         numbers = np.arange(len(y)) if copies is None else copies
         firsts = np.unique(numbers, return_index=True)[1]
-        if not 2 <= self.count <= len(firsts):
-            raise ValueError(
-                f"cv must be from 2 to the number of distinct rows, {len(firsts)}, not {self.count}"
-            )
+        check_count(self.count, len(firsts), "distinct rows")
         order = np.lexsort((firsts, self.codes[firsts]))
         dealt = np.arange(len(firsts)) % self.count
         fold_of = np.empty_like(firsts)

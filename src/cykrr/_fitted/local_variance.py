@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from cykrr._operators.basis import Basis, PrecomputedBasis, stored_bytes
+from cykrr._operators.basis import Basis, PrecomputedBasis, row_bytes
 from cykrr._operators.gram import Gram, System
 from cykrr._operators.matmul import matmul
 from cykrr._operators.neighbourhoods import Neighbourhoods
@@ -96,7 +96,7 @@ class LocalVariance:
             self._block_of[rows] = block
         self._count = max(size, NEIGHBOURS)
         if len(self._blocks) > 1:
-            copies = 2 * NEIGHBOURS * stored_bytes(basis.rows) / basis.size
+            copies = 2 * NEIGHBOURS * row_bytes(basis.rows)
             run.require(copies, "An interval's neighbourhood", "use fewer features")
         self._kept: dict[int, tuple[Index, _Factor]] = {}
 

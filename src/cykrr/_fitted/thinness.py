@@ -16,7 +16,7 @@ from cykrr._fitted.local_variance import LocalVariance
 from cykrr._methods.design import Design
 from cykrr._methods.functions import KernelSum
 from cykrr._methods.state import State, alpha_groups
-from cykrr._operators.basis import stored_bytes
+from cykrr._operators.basis import row_bytes
 from cykrr._operators.matmul import matmul
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows
@@ -31,7 +31,7 @@ LEAST_SLACK = 1e-9  # 1 - leverage, likewise
 
 def _row_bytes(X: Rows) -> float:
     """For the copies that are made of one row, on its way to a variance."""
-    return ROW_COPIES * stored_bytes(X) / int(X.shape[0])
+    return ROW_COPIES * row_bytes(X)
 
 
 class Leverage(NamedTuple):

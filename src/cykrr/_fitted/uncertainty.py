@@ -6,7 +6,7 @@ from cykrr._data.validation import as_matrix
 from cykrr._fitted.prediction import for_each_batch, predict
 from cykrr._methods.posterior import Posterior
 from cykrr._methods.state import State
-from cykrr._operators.basis import finite, stored_bytes
+from cykrr._operators.basis import finite, row_bytes
 from cykrr._runtime.run import Run
 from cykrr._solvers.lu import LU
 from cykrr._types import Array, Index, Input, Rows
@@ -21,7 +21,7 @@ def loo_predict(state: State, run: Run) -> Array:
         columns = np.arange(out.shape[1])[targets]
         out[rows, columns] -= state.posterior(alpha, targets, run).held_out(run)
     if data.weights is not None and len(left_out := np.flatnonzero(data.weights == 0)):
-        for part in run.batches(len(left_out), 0, stored_bytes(data.X) / len(out), "leave-one-out"):
+        for part in run.batches(len(left_out), 0, row_bytes(data.X), "leave-one-out"):
             some = left_out[part]
             out[some] = predict(state, data.X[some], run).reshape(len(some), -1)
     return out[:, 0] if state.layout.y_is_1d else out

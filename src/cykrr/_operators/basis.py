@@ -34,6 +34,10 @@ def stored_bytes(rows: Rows) -> int:
     return 8 * rows.size if isinstance(rows, np.ndarray) else 16 * rows.nnz
 
 
+def row_bytes(rows: Rows) -> float:
+    return stored_bytes(rows) / int(rows.shape[0])
+
+
 def threads_within(run: Run, flops: float, size: float) -> int:
     """The threads for a job in which each needs `size` bytes of its own."""
     threads = run.threads(flops)

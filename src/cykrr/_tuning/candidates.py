@@ -10,6 +10,7 @@ from cykrr._data.problem import Problem, Stream
 from cykrr._data.validation import Data
 from cykrr._methods.choose import make_space, streamed_space
 from cykrr._methods.state import FeatureSpace
+from cykrr._operators.basis import row_bytes
 from cykrr._runtime.run import Run
 from cykrr._tuning import composites
 from cykrr._tuning.crossval import CrossValidation
@@ -55,7 +56,7 @@ class Candidate:
 
 def sample_rows(cv: CrossValidation, count: int) -> Index:
     """Some active rows, in no step with any period of theirs; fewer if they are too wide."""
-    while count > LEAST_SAMPLE and not cv.run.fits(SAMPLE_COPIES * count * cv.row_bytes):
+    while count > LEAST_SAMPLE and not cv.run.fits(SAMPLE_COPIES * count * row_bytes(cv.data.X)):
         count //= 2
     rows = np.arange(len(cv.data.y))[cv.data.active]
     return np.random.default_rng(0).choice(rows, min(len(rows), count), replace=False)

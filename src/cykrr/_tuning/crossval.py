@@ -11,7 +11,7 @@ from cykrr._data.problem import Problem
 from cykrr._data.validation import Data, as_rows
 from cykrr._methods.choose import choose_method, fit_problem
 from cykrr._methods.state import FeatureSpace, Method, Settings, State
-from cykrr._operators.basis import stored_bytes
+from cykrr._operators.basis import row_bytes
 from cykrr._runtime.run import Run
 from cykrr._solvers import costs
 from cykrr._tuning.folds import Folds, Plan, Validation
@@ -60,10 +60,6 @@ class CrossValidation:
         """The size of this kernel's system: its rows, features or centres."""
         return self.method(space).rank(self.data)
 
-    @property
-    def row_bytes(self) -> float:
-        return stored_bytes(self.data.X) / len(self.data.y)
-
     def bytes_held(self, space: FeatureSpace) -> float:
         """What a fit or a sweep makes of X. It is refused if that alone is too much."""
         before = self.run.held
@@ -76,7 +72,7 @@ class CrossValidation:
     def batches(self, X: Rows, active: Index | slice, size: float) -> Iterator[Rows]:
         """X[active] in checked batches, for work that takes `size` bytes a row."""
         index, everything = np.arange(X.shape[0])[active], isinstance(active, slice)
-        size += 3 * self.row_bytes
+        size += 3 * row_bytes(self.data.X)
         for part in self.run.batches(len(index), 0, size, "rows"):
             yield as_rows(X[part if everything else index[part]], "X")
 
@@ -87,7 +83,8 @@ class CrossValidation:
     def without(self, folds: Folds, fold: int) -> "CrossValidation":
         """The one that trains as this fold does, and validates on its rows."""
         data, rows = self.data, folds.rows[folds.span(fold)]
-        self.run.require(len(rows) * self.row_bytes, "A fold's copy of its rows", "use more folds")
+        size = len(rows) * row_bytes(data.X)
+        self.run.require(size, "A fold's copy of its rows", "use more folds")
         cv = self.reweighted(folds.training_weights(fold, data.weights, len(data.y)))
         return replace(cv, plan=Validation(data.X[rows], data.y[rows]))
 

@@ -133,7 +133,7 @@ def _by_number(numbers: Index) -> Folds:
     return Folds(np.argsort(numbers, kind="stable"), np.append(0, np.bincount(numbers).cumsum()))
 
 
-def _check_count(k: int, most: int, units: str) -> None:
+def check_count(k: int, most: int, units: str) -> None:
     if not 2 <= k <= most:
         raise ValueError(f"cv must be from 2 to the number of {units}, {most}, not {k}")
 
@@ -141,7 +141,7 @@ def _check_count(k: int, most: int, units: str) -> None:
 def _k_fold(k: int, copies: Index) -> Folds:
     """Runs of consecutive rows. A copy goes with the first row that it equals."""
     firsts = np.unique(copies, return_index=True)[1]
-    _check_count(k, len(firsts), "rows" if len(firsts) == len(copies) else "distinct rows")
+    check_count(k, len(firsts), "rows" if len(firsts) == len(copies) else "distinct rows")
     fold_of = np.empty(len(firsts), np.intp)
     for fold, run in enumerate(np.array_split(firsts.argsort(), k)):
         fold_of[run] = fold
@@ -150,7 +150,7 @@ def _k_fold(k: int, copies: Index) -> Folds:
 
 def _group_k_fold(k: int, groups: Index) -> Folds:
     """Groups are dealt, largest first, to the fold with the fewest rows."""
-    _check_count(k, groups.max() + 1, "groups")
+    check_count(k, groups.max() + 1, "groups")
     sizes, loads = np.bincount(groups), [(0, fold) for fold in range(k)]
     fold_of = np.empty(len(sizes), np.intp)
     for group in np.argsort(sizes, kind="stable")[::-1]:

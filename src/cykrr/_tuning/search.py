@@ -61,7 +61,7 @@ def _score_all_rows(
     scoring, lattice = Scoring.of(options, cv), LatticeSearch(options.gammas, options.alphas)
     rank = max(cv.rank(candidate.space) for candidate in candidates)
     check_size(rank, cv.settings.solver, cv.run)  # before the samples, not after them
-    cv.bytes_held(candidates[0].space)
+    cv.bytes_held(candidates[0].space)  # likewise refuses rows that are too wide
     if options.cv is None and (lattice.is_automatic(candidates) or cv.is_approximate):
         cv = replace(cv, flexible=True)
     sums = [each for each in candidates if is_learned(as_kernel(each.given))]
