@@ -30,7 +30,7 @@ class Data:
     settings: dict[str, Any] = field(default_factory=dict)  # those that come with the data
 
 
-def generated(case: "Case", folder: Path | None, draw: int) -> Data:
+def generated(case: Case, folder: Path | None, draw: int) -> Data:
     """Normal features; each target is a noisy, smooth function of two random projections."""
     rng = np.random.default_rng(draw)
     directions = rng.standard_normal((2, case.features, case.targets)) / np.sqrt(case.features)
@@ -40,12 +40,12 @@ def generated(case: "Case", folder: Path | None, draw: int) -> Data:
     return split(case, X, y if case.targets > 1 else y.ravel())
 
 
-def unscaled(case: "Case", folder: Path, draw: int) -> Data:
+def unscaled(case: Case, folder: Path, draw: int) -> Data:
     """An .npz file's rows, shuffled."""
     return split(case, *_shuffled(folder / case.file, draw))
 
 
-def public(case: "Case", folder: Path, draw: int) -> Data:
+def public(case: Case, folder: Path, draw: int) -> Data:
     """An .npz file's rows, shuffled and standardised."""
     return split(case, *map(standardised, _shuffled(folder / case.file, draw)))
 
@@ -56,7 +56,7 @@ def _shuffled(path: Path, draw: int) -> tuple[Any, Any]:
         return file["X"][order], file["y"][order]
 
 
-def split(case: "Case", X: Any, y: Any) -> Data:
+def split(case: Case, X: Any, y: Any) -> Data:
     """The first rows train and the last test; they overlap only where there are too few."""
     train, test = slice(case.rows), slice(-case.test_rows, None)
     return Data(X[train], y[train], X[test], y[test])

@@ -73,7 +73,7 @@ class Runner:
             )
         try:
             return self._processes[key].submit(function, *args).result(self.timeout)
-        except (TimeoutError, loky.BrokenProcessPool, KeyboardInterrupt):
+        except TimeoutError, loky.BrokenProcessPool, KeyboardInterrupt:
             self._processes.pop(key).shutdown(kill_workers=True)
             raise
 

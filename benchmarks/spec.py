@@ -41,7 +41,7 @@ class Case:
     task: Callable[..., Any]
     rows: int
     settings: Mapping[str, Any] = field(default_factory=dict)
-    load: Callable[["Case", Path | None, int], data.Data] = data.generated  # with a draw's number
+    load: Callable[[Case, Path | None, int], data.Data] = data.generated  # with a draw's number
     file: str | None = None  # what `load` needs in the data folder
     features: int = 10
     targets: int = 1

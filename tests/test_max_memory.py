@@ -98,7 +98,7 @@ def excess(call, own):
     tracemalloc.start()
     try:
         result = call()
-    except (MemoryError, LinAlgError):
+    except MemoryError, LinAlgError:
         result = None
     except ValueError as error:
         assert "does not work with" in str(error) or "training rows" in str(error)  # noqa: PT017

@@ -87,15 +87,15 @@ cdef class CombinedTiles(DerivedTiles):
 cdef class RoundedTiles(DerivedTiles):
     """The tiles of a float64 source, rounded to float32.
 
-    Given float32 tiles of the same matrix as `quick`, only the rows marked `far` are made so.
+    Given float32 tiles of the same matrix as `quick`, only the rows marked `is_far` are made so.
     """
 
     cdef Tiles quick
-    cdef const unsigned char[::1] far
+    cdef const unsigned char[::1] is_far
 
-    def __cinit__(self, Tiles source, Tiles quick=None, const unsigned char[::1] far=None):
+    def __cinit__(self, Tiles source, Tiles quick=None, const unsigned char[::1] is_far=None):
         self.quick = quick
-        self.far = far
+        self.is_far = is_far
         self.single = True
         self.layers = 1 + source.layers
         if quick is not None:
@@ -120,5 +120,5 @@ cdef class RoundedTiles(DerivedTiles):
             return
         self.quick.fill(row, col, tile)
         for i in range(tile.rows):
-            if self.far[row + i]:
+            if self.is_far[row + i]:
                 self.round_into(row + i, col, rows_of(tile, i, 1), next_layer(tile))

@@ -1,28 +1,26 @@
 """Type aliases for the whole package."""
 
 import os
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+lazy from scipy.sparse import csr_array
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+type Array = NDArray[np.float64]
+type Reals = NDArray[np.floating[Any]]  # float32 or float64
+type Index = NDArray[np.intp]
+type Precision = type[np.float32] | type[np.float64]
 
-Array: TypeAlias = NDArray[np.float64]
-Reals: TypeAlias = NDArray[np.floating[Any]]  # float32 or float64
-Index: TypeAlias = NDArray[np.intp]
-Precision: TypeAlias = type[np.float32] | type[np.float64]
+type Sparse = csr_array[np.float64]
+type Rows = Array | Sparse  # validated: finite, and C-ordered or canonical CSR
 
-Sparse: TypeAlias = "csr_array[np.float64]"
-Rows: TypeAlias = "Array | Sparse"  # validated: finite, and C-ordered or canonical CSR
-
-Seed: TypeAlias = "int | np.random.RandomState | np.random.Generator | None"
-FilePath: TypeAlias = str | os.PathLike[str]
+type Seed = int | np.random.RandomState | np.random.Generator | None
+type FilePath = str | os.PathLike[str]
 
 # What callers pass and get back: arrays, lists, data frames, sparse matrices, scalars.
-Input: TypeAlias = Any
-Output: TypeAlias = Any
+type Input = Any
+type Output = Any
 
 
 class Frame(Protocol):
@@ -38,4 +36,4 @@ class SparseMatrix(Protocol):
     def tocsr(self) -> Any: ...
 
 
-TableLike: TypeAlias = ArrayLike | Frame | SparseMatrix
+type TableLike = ArrayLike | Frame | SparseMatrix

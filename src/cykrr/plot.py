@@ -1,6 +1,6 @@
 """Pictures of a search and of predictions. Needs the `plot` extra."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +12,9 @@ from cykrr._types import Array
 
 try:
     from matplotlib import colors, pyplot
+    from matplotlib.axes import Axes
 except ImportError as error:
     raise ImportError("cykrr.plot needs matplotlib: install the `plot` extra") from error
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 __all__ = ["effects", "error_surface", "predicted_vs_actual"]
 
@@ -25,7 +23,7 @@ MOST_EFFECTS = 30  # rows of a plot whose labels can still be read
 _STAR: dict[str, Any] = {"marker": "*", "ms": 16, "mfc": "crimson", "mec": "white", "ls": ""}
 
 
-def _axes(ax: "Axes | None") -> "Axes":
+def _axes(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1] if ax is None else ax
 
 
@@ -47,7 +45,7 @@ def _log_axis(set_scale: Any, values: Array) -> Array:
     return np.append(-edges[0], edges)[: len(values) + 1]
 
 
-def _draw_surface(ax: "Axes", gammas: Array, alphas: Array, errors: Array, name: str) -> None:
+def _draw_surface(ax: Axes, gammas: Array, alphas: Array, errors: Array, name: str) -> None:
     """A column of cells for each gamma, since each may have been tried with its own alphas."""
     least = max(np.nanmin(errors), np.finfo(float).tiny)
     most = np.clip(np.nanmax(errors), 1.001 * least, WORST_SHOWN * least)
@@ -63,7 +61,7 @@ def _draw_surface(ax: "Axes", gammas: Array, alphas: Array, errors: Array, name:
     ax.set(xlabel="gamma", ylabel="alpha")
 
 
-def error_surface(model_cv: KRRModelCV, ax: "Axes | None" = None) -> "Axes":
+def error_surface(model_cv: KRRModelCV, ax: Axes | None = None) -> Axes:
     """Draw the held-out error of the winning kernel over gamma and alpha, with the choice marked.
 
     A kernel that has one gamma, none, or one for each feature gets a curve along alpha.
@@ -113,9 +111,9 @@ def predicted_vs_actual(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     interval: tuple[ArrayLike, ArrayLike] | None = None,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     target: str | None = None,
-) -> "Axes":
+) -> Axes:
     """Draw predictions against the truth. Rows with NaN are left out.
 
     Parameters
@@ -162,7 +160,7 @@ def predicted_vs_actual(
     return ax
 
 
-def effects(model: Regressor, ax: "Axes | None" = None) -> "Axes":
+def effects(model: Regressor, ax: Axes | None = None) -> Axes:
     """Draw the mean effects of the most important columns, with 95% intervals.
 
     Parameters

@@ -10,8 +10,9 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+lazy import dask.dataframe as dd
 
-from cykrr._data.source import Chunk, Source, T
+from cykrr._data.source import Chunk, Source
 from cykrr._data.validation import as_table, is_dask
 from cykrr._runtime.run import Run
 from cykrr._types import Input
@@ -45,8 +46,6 @@ def _frames_as_arrays(frames: list[Any]) -> list[Any]:
     They pass through one expression. Optimised apart, columns of a merged or shuffled frame would
     each get a shuffle of their own, and their rows would come in different orders.
     """
-    import dask.dataframe as dd
-
     options = {"meta": (None, object), "enforce_metadata": False, "align_dataframes": False}
     packs = dd.map_partitions(_pack, *frames, **options).to_delayed()
     (shapes,) = dask.compute([[pack[i].shape for pack in packs] for i in range(len(frames))])
@@ -84,10 +83,10 @@ def shared_node(value: object) -> Any:
     return dask.delayed(value, traverse=False)
 
 
-def _run_chunk(
+def _run_chunk[T](
     task: Callable[[Chunk, Run], T], start: Callable[[], Run], first_row: int, *arrays: Any
 ) -> T:
-    X, y, weights = map(as_table, arrays, ("X", "y", "sample_weight"))
+    X, y, weights = map(as_table, arrays, ("X", "y", "sample_weight"), strict=True)
     with start() as run:
         return task(Chunk(X, y, np.broadcast_to(weights, X.shape[:1]), first_row), run)
 
@@ -107,11 +106,11 @@ class DaskSource(Source):
         chunks = zip(accumulate(lengths, initial=0), *parts, strict=False)
         self._chunks = [chunk for chunk, length in zip(chunks, lengths, strict=True) if length]
 
-    def sum(self, task: Callable[[Chunk, Run], T], run: Run) -> T:
+    def sum[T](self, task: Callable[[Chunk, Run], T], run: Run) -> T:
         shared, start = shared_node(task), run.for_workers()
         results = [dask.delayed(_run_chunk)(shared, start, *chunk) for chunk in self._chunks]
         while len(results) > 1:  # a fixed tree, so that the sum does not depend on the schedule
-            pairs = map(dask.delayed(operator.add), results[::2], results[1::2])
+            pairs = map(dask.delayed(operator.add), results[::2], results[1::2], strict=False)
             results = [*pairs, *results[len(results) // 2 * 2 :]]
         # The task holds a centres × centres matrix on purpose: scattered data dies with its worker.
         with warnings.catch_warnings():

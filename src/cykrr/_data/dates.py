@@ -215,7 +215,7 @@ class Calendar:
     has_date: bool = True  # or else it holds times of day, or durations
 
     @classmethod
-    def learn(cls, cells: Cells) -> "Calendar":
+    def learn(cls, cells: Cells) -> Calendar:
         if cells.kind == "time":
             return cls(zoned=cells.is_zoned)
         fields = cells.once(_split_all)

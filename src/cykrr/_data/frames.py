@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import narwhals as nw
+lazy import pyarrow as pa
 
 from cykrr._types import Array, Index, Input
 
-T = TypeVar("T")
 Label = str | int
 Labels = tuple[Label, ...]
 Fault = Literal["number", "date", "order", "blank"]
@@ -83,7 +84,7 @@ def _factorize(series: Any) -> tuple[list[Any], NDArray[np.integer[Any]]]:
 class Cells:
     """One column of a frame."""
 
-    frame: "Frame"
+    frame: Frame
     position: int
     _results: dict[object, Any] = field(default_factory=dict)
 
@@ -101,8 +102,6 @@ class Cells:
     @cached_property
     def kind(self) -> Literal["number", "boolean", "time", "category", "string", "other"]:
         """The type that the frame gives the column."""
-        import narwhals as nw
-
         if self.frame.matrix is not None:
             return "number"
         dtype = self.series.dtype
@@ -126,8 +125,6 @@ class Cells:
     @cached_property
     def floats(self) -> Array:
         """A column of numbers, booleans or times; NaN for a null. Times are seconds, in UTC."""
-        import narwhals as nw
-
         if self.frame.matrix is not None:
             return self.frame.matrix[:, self.position]
         series, dtype = self.series, self.series.dtype
@@ -184,7 +181,7 @@ class Cells:
                 sample[self.texts[code]] += count
         return sample
 
-    def once(self, read: Callable[..., T], *arguments: str) -> T:
+    def once[T](self, read: Callable[..., T], *arguments: str) -> T:
         """`read(self, *arguments)`, remembered: learning a column asks for it several times."""
         if (read, arguments) not in self._results:
             self._results[read, arguments] = read(self, *arguments)
@@ -237,8 +234,6 @@ class Frame:
 
     @cached_property
     def _table(self) -> Any:
-        import narwhals as nw
-
         table = nw.from_native(self.native, eager_only=True)
         if _is_arrow(self.native):  # whose functions do not take its own string views
             views = [each.name for each in self.native.schema if str(each.type) == "string_view"]
@@ -255,8 +250,6 @@ class Frame:
     @cached_property
     def series(self) -> list[Any]:
         """Each column, as narwhals's."""
-        import narwhals as nw
-
         if self.is_pandas:
             return [nw.from_native(column, series_only=True) for _, column in self.native.items()]
         return list(self._table.iter_columns())
@@ -287,8 +280,6 @@ def as_frame(X: Input) -> Frame | None:
         return None
     if not _is_arrow(X):
         return Frame(X)
-    import pyarrow as pa
-
     frame = Frame(pa.table(X))
     is_index = [str(label).startswith("__index_level_") for label in frame.labels]  # pandas's
     return frame.select([j for j, index in enumerate(is_index) if not index])
@@ -311,8 +302,6 @@ def has_null_category(X: Input) -> bool:
 def series_as_frame(values: Input) -> Frame | None:
     """A pandas, polars or Arrow series as a frame of one column; None for anything else."""
     if _is_arrow(values) and hasattr(values, "null_count"):
-        import pyarrow as pa
-
         return Frame(pa.table({"": values}))
     return Frame(values.to_frame()) if hasattr(values, "to_frame") else None
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+lazy import narwhals as nw
 
 from cykrr._data.frames import BLANKS, Cells, is_gap
 from cykrr._types import Array
@@ -69,8 +70,6 @@ def _may_be_plain(text: str, cells: Cells) -> bool:
 
 def _cast(cells: Cells, decimal: str) -> Array | None:
     """A column that the frame's own library can convert, which is far faster than `parse`."""
-    import narwhals as nw
-
     if cells.kind in ("number", "boolean"):
         return cells.floats
     if cells.kind != "string":
@@ -157,7 +156,7 @@ class Notation:
     units: tuple[str, ...] = ("",)
 
     @classmethod
-    def learn(cls, cells: Cells) -> "Notation":
+    def learn(cls, cells: Cells) -> Notation:
         if cells.kind == "boolean":
             return cls(units=(TRUTH,))
         if is_plain(cells):

@@ -12,6 +12,7 @@ from cykrr._data.summary import Summary, stack_rows
 from cykrr._data.validation import Data, as_floats, as_table, is_dask
 from cykrr._runtime.run import Run
 from cykrr._types import Input
+lazy from cykrr._data.cluster import DaskSource
 
 
 class Encoded(np.ndarray):
@@ -123,8 +124,6 @@ def read_source(X: Input, y: Input, sample_weight: Input) -> Source:
     X, y, weights = (v if is_dask(v) else _numbers(v, name) for name, v in given.items())
     if not any(map(is_dask, (X, y, weights))):
         return LocalSource(X, y, weights)
-    from cykrr._data.cluster import DaskSource
-
     return DaskSource(X, y, weights)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from cykrr._data.validation import dense
 from cykrr._runtime.run import Run
@@ -23,8 +24,6 @@ def scale_rows(X: Rows, factors: Array) -> Rows:
 
 def subtract_row(X: Any, row: Array) -> Rows:
     """Sparse X - row, which fills only the columns where `row` is not 0."""
-    from scipy.sparse import csr_array
-
     ones = csr_array(np.ones((X.shape[0], 1)))
     moved: Rows = X - ones @ csr_array(row[None]) if row.any() else X
     return moved

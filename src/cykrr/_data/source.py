@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from cykrr._data import validation
 from cykrr._data.validation import Data, as_floats, as_rows, dense
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Rows
-
-T = TypeVar("T")
 
 
 class Block(NamedTuple):
@@ -61,7 +59,7 @@ class Source(ABC):
         self.n_targets: int = 1 if self.y_is_1d else y.shape[1]
 
     @abstractmethod
-    def sum(self, task: Callable[[Chunk, Run], T], run: Run) -> T:
+    def sum[T](self, task: Callable[[Chunk, Run], T], run: Run) -> T:
         """The task's results for all the chunks, joined in their order by `+`."""
 
     def copy(self, limit: float) -> Data | None:
@@ -72,7 +70,7 @@ class Source(ABC):
 class LocalSource(Source):
     """Arrays in this process's memory, or mapped into it."""
 
-    def sum(self, task: Callable[[Chunk, Run], T], run: Run) -> T:
+    def sum[T](self, task: Callable[[Chunk, Run], T], run: Run) -> T:
         return task(self.whole, run)
 
     def copy(self, limit: float) -> Data | None:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+lazy from scipy.sparse import csr_array, vstack
 
 from cykrr._data.scaling import Scaling, column_moments
 from cykrr._data.source import Block, Chunk, Source
@@ -23,10 +24,10 @@ class Moments:
     deviation: Any = 0
 
     @classmethod
-    def of(cls, X: Rows, weights: Array) -> "Moments":
+    def of(cls, X: Rows, weights: Array) -> Moments:
         return cls(weights.sum(), *column_moments(X, weights))
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)
         if not light.weight:
             return heavy
@@ -48,13 +49,13 @@ class Summary:
     sparse: bool = False
 
     @classmethod
-    def of(cls, source: Source, measure_X: bool, run: Run) -> "Summary":
+    def of(cls, source: Source, measure_X: bool, run: Run) -> Summary:
         summary = source.sum(partial(_summarise, measure_X), run)
         if not summary.size:
             raise ValueError(NO_WEIGHT)
         return summary
 
-    def __add__(self, other: Self) -> "Summary":
+    def __add__(self, other: Self) -> Summary:
         added = {first: self.counts.get(first, 0) + n for first, n in other.counts.items()}
         return Summary(
             self.counts | added,
@@ -109,6 +110,4 @@ def stack_rows(blocks: Sequence[Any]) -> Rows:
     """Dense if the first block is, and sparse if not."""
     if isinstance(blocks[0], np.ndarray):
         return np.vstack([dense(block) for block in blocks])
-    from scipy.sparse import csr_array, vstack
-
     return vstack([csr_array(block) for block in blocks], "csr")

@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from cykrr._data.frames import Frame, Labels, as_frame, series_as_frame
 from cykrr._runtime.simd import core
@@ -94,8 +95,6 @@ def as_table(values: Input, name: str) -> Any:
     if type(values) is np.ndarray:
         return values
     if hasattr(values, "tocsr"):
-        from scipy.sparse import csr_array
-
         return csr_array(values) if values.ndim == 2 else values.toarray()
     if is_dask(values):
         raise TypeError(

@@ -16,6 +16,7 @@ from cykrr._methods import choose
 from cykrr._methods.state import Settings, State
 from cykrr._runtime.run import Run
 from cykrr._types import Array, FilePath, Index, Seed, TableLike
+lazy from cykrr._fitted.lazy import gather_predictions
 
 logger = logging.getLogger("cykrr")
 logger.addHandler(logging.NullHandler())
@@ -242,8 +243,6 @@ class Regressor(Attributes, ABC):
         """
         if not any(map(is_dask, (X, y, sample_weight))):
             return metrics.r2(y, self.predict(X), sample_weight)
-        from cykrr._fitted.lazy import gather_predictions
-
         return metrics.r2(*gather_predictions(self.predict, self._state, X, y, sample_weight))
 
     def save(self, path: FilePath, keep_rows: bool = False) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+lazy from sklearn.utils import ClassifierTags
 
 from cykrr._data.classes import Classes, as_class_labels
 from cykrr._data.validation import as_floats, as_weights, is_dask
@@ -162,8 +163,6 @@ standardize, encode, solver, n_centers, max_memory, n_threads, random_state, pro
         return self._fitted is not None
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags
-
         tags = super().__sklearn_tags__()
         tags.estimator_type = "classifier"
         tags.classifier_tags = ClassifierTags()

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,8 +19,8 @@ from cykrr._tuning import Results, SearchOptions, error_surface, tune
 from cykrr._types import Array, Input, Output, Seed, TableLike
 from cykrr.kernels import Kernel
 
-Switch: TypeAlias = bool | Literal["auto"]
-KernelLike: TypeAlias = str | Kernel | Callable[[Any, Any], Any]
+type Switch = bool | Literal["auto"]
+type KernelLike = str | Kernel | Callable[[Any, Any], Any]
 
 CHOSEN = ("kernel", "alpha", "fit_intercept", "standardize")  # always in `best_params_`
 

@@ -3,6 +3,8 @@
 import inspect
 from typing import Any, Self
 
+lazy from sklearn.utils import InputTags, RegressorTags, Tags, TargetTags
+
 from cykrr._estimators.routing import Routing
 from cykrr.kernels import Kernel
 
@@ -64,8 +66,6 @@ class Params(Routing):
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import InputTags, RegressorTags, Tags, TargetTags
-
         pairwise = isinstance(self.kernel, str) and self.kernel == "precomputed"
         return Tags(
             estimator_type="regressor",

@@ -9,6 +9,7 @@ which suits classes that overlap.
 from typing import NamedTuple, Self
 
 import numpy as np
+lazy from scipy.optimize import minimize
 
 from cykrr._types import Array, Index
 
@@ -41,8 +42,6 @@ class Link(NamedTuple):
     @classmethod
     def fit(cls, values: Array, codes: Index, weights: Array) -> Self:
         """Minimise the penalised log loss of rows that the regression did not see."""
-        from scipy.optimize import minimize
-
         terms = _terms(values)
         n_classes = terms.shape[1]
         prior = np.r_[PRIOR_SLOPES, np.zeros(n_classes)]

@@ -3,6 +3,9 @@
 import inspect
 from typing import Any, Self
 
+lazy from sklearn import get_config
+lazy from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
+
 Request = bool | str | None
 
 UNCHANGED = "$UNCHANGED$"  # scikit-learn's own marker
@@ -20,8 +23,6 @@ class Routing:
         sklearn.utils.metadata_routing.MetadataRequest
             At first `groups` is requested, and the rest is an error until it is set.
         """
-        from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
-
         if hasattr(self, "_metadata_request"):  # the name under which `clone` copies it
             return get_routing_for_object(self._metadata_request)
         requests = MetadataRequest(owner=type(self).__name__)
@@ -35,8 +36,6 @@ class Routing:
         return [name for name in names if name not in ("X", "y")]
 
     def _request(self, method: str, aliases: dict[str, Request]) -> Self:
-        from sklearn import get_config
-
         if not get_config()["enable_metadata_routing"]:
             raise RuntimeError(
                 f"set_{method}_request needs sklearn.set_config(enable_metadata_routing=True)"

@@ -66,7 +66,7 @@ class Calibration:
     def scales(self, X: Rows, predictions: Array, variance: Array) -> Array:
         """(rows, targets), for rows in the caller's units."""
         squares = variance + self.noise
-        curves = map(Curve, self.curve_signals, self.curve_knots, self.curve_values)
+        curves = map(Curve, self.curve_signals, self.curve_knots, self.curve_values, strict=True)
         for target, curve in zip(self.curve_targets, curves, strict=True):
             if curve.signal >= 0:
                 values = dense(X[:, curve.signal : curve.signal + 1])[:, 0]

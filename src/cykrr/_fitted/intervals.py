@@ -13,6 +13,7 @@ from cykrr._fitted.prediction import for_each_batch
 from cykrr._methods.state import State
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Input, Output, Rows
+lazy from cykrr._fitted.lazy import predict_lazily
 
 
 def _check_count(state: State, count: int, coverage: float) -> None:
@@ -52,8 +53,6 @@ def predict_interval(state: State, X: Input, coverage: float, run: Run) -> tuple
     _check_count(state, len(calibration.scores), coverage)
     bounds = partial(_bounds, coverage=coverage)
     if is_dask(X):
-        from cykrr._fitted.lazy import predict_lazily
-
         lazy = predict_lazily(bounds, replace(state, calibration=calibration), X, run)
         return lazy[..., 0], lazy[..., 1]
     both = bounds(state, X, run)

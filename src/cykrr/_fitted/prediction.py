@@ -10,6 +10,7 @@ from cykrr._methods.state import State
 from cykrr._operators.basis import finite
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Input, Output, Rows
+lazy from cykrr._fitted.lazy import predict_lazily
 
 GRADIENT_COST = 5  # predictions, for each target
 
@@ -49,16 +50,10 @@ def for_each_batch(
     return out[:, 0] if y_is_1d else out
 
 
-def _lazily(method: Callable[..., Output], state: State, X: Input, run: Run) -> Output:
-    from cykrr._fitted.lazy import predict_lazily
-
-    return predict_lazily(method, state, X, run)
-
-
 def predict(state: State, X: Input, run: Run, first_row: int = 0) -> Output:
     """Messages number the rows from `first_row`."""
     if is_dask(X):
-        return _lazily(predict, state, X, run)
+        return predict_lazily(predict, state, X, run)
     flops, size = state.function.row_cost()
     return for_each_batch(
         state, X, lambda rows: state.predict(rows, run), flops, size, run, first_row
@@ -68,7 +63,7 @@ def predict(state: State, X: Input, run: Run, first_row: int = 0) -> Output:
 def predict_gradient(state: State, X: Input, run: Run, first_row: int = 0) -> Output:
     state.space.kernel._require("predict_gradient")
     if is_dask(X):
-        return _lazily(predict_gradient, state, X, run)
+        return predict_lazily(predict_gradient, state, X, run)
     n_features = state.layout.n_features
     flops = GRADIENT_COST * state.function.row_cost()[0] * len(state.alphas)
     size = 24 * n_features * len(state.alphas)

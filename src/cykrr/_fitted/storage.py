@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from cykrr._data.columns import Columns
 from cykrr._data.problem import Layout
@@ -139,8 +140,6 @@ class _Reader(NamedTuple):
     def rows(self, name: str) -> Rows:
         table: Any = self.arrays.get(name)
         if table is None:
-            from scipy.sparse import csr_array
-
             parts: Any = [self.arrays[f"{name}.{key}"] for key in ("data", "indices", "indptr")]
             table = csr_array(tuple(parts), tuple(self.arrays[f"{name}.shape"]))
         if table.shape[1] != self.d:

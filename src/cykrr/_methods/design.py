@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array, hstack
 
 from cykrr._data.scaling import column_means, scale_rows, squared_norms, subtract_row
 from cykrr._data.validation import Data, dense
@@ -75,8 +76,6 @@ class Design:
         X, constant = self.centre(X), np.full((X.shape[0], 1), self._lift)
         if isinstance(X, np.ndarray):
             return np.hstack([X, constant])
-        from scipy.sparse import csr_array, hstack
-
         return hstack([X, csr_array(constant)], "csr")
 
     def basis(self) -> Basis:

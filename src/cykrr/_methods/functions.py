@@ -1,6 +1,6 @@
 """The two forms of a fitted function of encoded rows, without its intercept."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -70,4 +70,4 @@ class LinearFunction(NamedTuple):
         return 2 * self.slopes.shape[1], 16 * self.slopes.shape[1]
 
 
-Function: TypeAlias = KernelSum | SumByTarget | LinearFunction
+type Function = KernelSum | SumByTarget | LinearFunction

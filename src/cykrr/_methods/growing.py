@@ -30,7 +30,7 @@ class GrowingMatrix:
     def values(self) -> Array:
         return self.buffer.values[: self.size, : self.size] if self.buffer else np.empty((0, 0))
 
-    def grown(self, basis: Basis, run: Run) -> "GrowingMatrix":
+    def grown(self, basis: Basis, run: Run) -> GrowingMatrix:
         """The matrix of a basis whose first rows are this one's, which stays as it is."""
         old, new, buffer = self.size, basis.size, self.buffer
         if buffer is None or buffer.filled != old or len(buffer.values) < new:

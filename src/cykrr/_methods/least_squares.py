@@ -60,13 +60,13 @@ class LeastSquares:
         size: int,
         mean: Array,
         run: Run,
-    ) -> "LeastSquares":
+    ) -> LeastSquares:
         """For the targets y - mean. `features` takes rows in the caller's units."""
         width = size + len(mean)
         run.require(48 * width**2, f"A QR factor of {width:,} features and targets", "use fewer")
         return source.sum(partial(_of_chunk, features, size, mean), run)
 
-    def __add__(self, other: Self) -> "LeastSquares":
+    def __add__(self, other: Self) -> LeastSquares:
         return LeastSquares(_triangle(self.R, other.R), self.size)
 
     def solve(self, alpha: float) -> tuple[Array, Triangular]:

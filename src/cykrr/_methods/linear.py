@@ -96,7 +96,7 @@ class TallLinear(Primal):
         return space.holding(data.X, data.weights, run, copies=copies, packed=False)
 
     def feature_map(
-        self, space: FeatureSpace, data: Data, fit_intercept: bool, centres: "Rows | None", run: Run
+        self, space: FeatureSpace, data: Data, fit_intercept: bool, centres: Rows | None, run: Run
     ) -> FeatureMap:
         return LinearMap(space, data, fit_intercept, run)
 

@@ -57,5 +57,5 @@ class Posterior(ABC):
         The folds share one block of P, so they should have a few hundred rows in all.
         """
         P, c = self._equations(rows, run)
-        folds = map(slice, starts[:-1], starts[1:])
+        folds = map(slice, starts[:-1], starts[1:], strict=True)
         return np.vstack([self._solve_fold(P[g, g], c[g], rows[g], run) for g in folds])

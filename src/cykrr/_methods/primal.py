@@ -94,7 +94,7 @@ class Primal(Method):
 
     @abstractmethod
     def feature_map(
-        self, space: FeatureSpace, data: Data, fit_intercept: bool, centres: "Rows | None", run: Run
+        self, space: FeatureSpace, data: Data, fit_intercept: bool, centres: Rows | None, run: Run
     ) -> FeatureMap:
         """`centres` are those of an earlier fit, for a method that would otherwise draw some."""
 

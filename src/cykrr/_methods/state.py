@@ -106,30 +106,30 @@ class Method(ABC):
     @abstractmethod
     def fit(
         self, space: FeatureSpace, problem: Problem, alphas: Array, settings: Settings, run: Run
-    ) -> "State": ...
+    ) -> State: ...
 
     @abstractmethod
     def posterior(
-        self, state: "State", alpha: float, targets: Index | slice, run: Run
+        self, state: State, alpha: float, targets: Index | slice, run: Run
     ) -> Posterior: ...
 
     def holding(self, space: FeatureSpace, data: Data, run: Run) -> AbstractContextManager[object]:
         """Counts against the budget what a fit or a posterior makes of the rows themselves."""
         return space.holding(data.X, data.weights, run)
 
-    def extend(self, state: "State", problem: Problem, settings: Settings, run: Run) -> "State":
+    def extend(self, state: State, problem: Problem, settings: Settings, run: Run) -> State:
         """The fit to a problem whose first rows are those of `state`."""
         return self.fit(state.space, problem, state.alphas, settings, run)
 
-    def function(self, state: "State") -> Function:
+    def function(self, state: State) -> Function:
         """That of a state without slopes."""
         rows, dual, used = state.require_expansion()
         return KernelSum(state.space.basis(rows, used), dual[used].copy("F"))
 
-    def groups(self, state: "State") -> Iterator[tuple[float, Index | slice]]:
+    def groups(self, state: State) -> Iterator[tuple[float, Index | slice]]:
         return alpha_groups(state.alphas)
 
-    def for_group(self, state: "State", targets: Index | slice) -> "State":
+    def for_group(self, state: State, targets: Index | slice) -> State:
         """A state with one kernel, which is right for the targets of this group."""
         return state
 
@@ -211,7 +211,7 @@ class State:
         """As `cache`, for what a dual fit hands on to the fit that extends it."""
         return {}
 
-    def without_spare_rows(self) -> "State":
+    def without_spare_rows(self) -> State:
         """The same function, from only the rows that its predictions need."""
         if self.slopes is not None:
             return replace(self, training=None, expansion=None)

@@ -84,14 +84,14 @@ class Basis(ABC):
         """k(x, x), for each row of X."""
 
     @abstractmethod
-    def restricted(self, index: Index) -> "Basis":
+    def restricted(self, index: Index) -> Basis:
         """The basis of the rows Z[index]."""
 
     def among(self, index: Index, run: Run) -> Array:
         """K(Z[index], Z[index])."""
         return self.restricted(index).square(run)
 
-    def rounded(self) -> "Basis":
+    def rounded(self) -> Basis:
         """The same functions, with tiles in float32."""
         return RoundedBasis(self)
 

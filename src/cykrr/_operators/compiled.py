@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.sparse import csr_array
 
 from cykrr._data.scaling import squared_norms
 from cykrr._data.validation import dense
@@ -160,8 +161,6 @@ class SparseBasis(CompiledBasis):
         self._packed, self._columns = self._pack(rows), compressed(columns)
 
     def _pack(self, X: Rows) -> core.SparseRows:
-        from scipy.sparse import csr_array
-
         return core.SparseRows(self.formula, compressed(csr_array(X)), np.empty(X.shape[0]))
 
     def _tiles(self, formula: core.Formula, X: Rows) -> core.Tiles:

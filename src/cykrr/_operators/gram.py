@@ -24,7 +24,7 @@ class Gram:
         self._stored: list[core.Tiles] = []
 
     @cached_property
-    def rounded(self) -> "Gram":
+    def rounded(self) -> Gram:
         """The same matrix in float32, with costs and storage of its own."""
         return Gram(self.basis.rounded(), self.definite, self.diagonal)
 

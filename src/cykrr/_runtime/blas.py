@@ -11,13 +11,13 @@ import threading
 from functools import cache
 from typing import Any
 
+lazy from threadpoolctl import ThreadpoolController
+
 from cykrr import _platform
 
 
 @cache
 def _libraries() -> list[Any]:
-    from threadpoolctl import ThreadpoolController
-
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 

@@ -5,6 +5,8 @@ import re
 import sys
 from numbers import Real
 
+lazy import psutil
+
 from cykrr._runtime import container
 
 SAFE_SHARE = 0.75  # of the machine's or the container's memory
@@ -40,8 +42,6 @@ def format_size(size: float) -> str:
 
 def default_budget(threads: int) -> float:
     """A safe share of the machine's or container's memory, and no more than is free."""
-    import psutil
-
     machine = psutil.virtual_memory()
     limit, unused = container.memory(machine.total)
     free = min(machine.available, unused, _unused_address_space(threads))
@@ -52,8 +52,6 @@ def _unused_address_space(threads: int) -> float:
     """The bytes that `ulimit -v` and `ulimit -d` leave for arrays, or infinity."""
     unused = math.inf
     if sys.platform == "linux":
-        import psutil
-
         process = psutil.Process()
         for resource, field in ((psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data")):
             limit, _ = process.rlimit(resource)

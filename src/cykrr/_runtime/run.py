@@ -4,15 +4,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from numbers import Integral
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
 from cykrr._runtime import memory
 from cykrr._runtime.progress import QUIET_SECONDS, can_show, with_bar
 from cykrr._runtime.threads import Team, thread_count
-
-T = TypeVar("T")
 
 # Work is counted in flops: the time that it takes, times the rate of a float64 GEMM.
 SERIAL_FLOPS = 1e6  # about 10 µs on one core; less does not repay a parallel region
@@ -62,7 +60,7 @@ class Run:
             self._team = Team(thread_count(self._n_threads))
         return self._team.ready()
 
-    def for_workers(self) -> Callable[[], "Run"]:
+    def for_workers(self) -> Callable[[], Run]:
         """Starts the run of one Dask task. Dask fills the cores, so a task takes one by default."""
         return partial(Run, self._n_threads or 1, self._limit)
 
@@ -96,7 +94,7 @@ class Run:
             )
         self._most_required = max(self._most_required, self.held + size)
 
-    def holding(self, size: float, job: str, remedy: str) -> "_Holding":
+    def holding(self, size: float, job: str, remedy: str) -> _Holding:
         """`require` these bytes, and take them off the budget during a `with` block."""
         self.require(size, job, remedy)
         return _Holding(self, size)
@@ -117,7 +115,7 @@ class Run:
         starts = self.track(range(0, count, step), label)
         return (slice(start, min(start + step, count)) for start in starts)
 
-    def track(self, items: Sequence[T], label: str, *, ends_early: bool = False) -> Iterable[T]:
+    def track[T](self, items: Sequence[T], label: str, *, ends_early: bool = False) -> Iterable[T]:
         """The items, with a progress bar unless an outer loop has one.
 
         A loop that `ends_early` gets a count, since a forecast from its limit would be far out.
@@ -130,7 +128,7 @@ class Run:
         delay = QUIET_SECONDS if auto else 0
         return self._tracked(items, label, delay, total=0 if ends_early else len(items))
 
-    def _tracked(self, items: Sequence[T], label: str, delay: float, total: int) -> Iterator[T]:
+    def _tracked[T](self, items: Sequence[T], label: str, delay: float, total: int) -> Iterator[T]:
         progress, self._progress = self._progress, False
         try:
             yield from with_bar(items, label, self._started + delay, total)

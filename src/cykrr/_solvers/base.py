@@ -90,7 +90,7 @@ class Factor(ABC):
             self.solve_in_place(X[:, part], run)
         return X
 
-    def extended(self, system: System, run: Run) -> "Factor | None":
+    def extended(self, system: System, run: Run) -> Factor | None:
         """The factor of a system that appends rows to this one's, or None if it must be remade."""
         return None
 

@@ -59,7 +59,7 @@ class Point(NamedTuple):
     logs: list[Array]  # of each part's open scales, from the natural ones
 
     def kernels(self, parts: list[Part]) -> tuple[Kernel, ...]:
-        return tuple(map(Part.at, parts, self.logs))
+        return tuple(map(Part.at, parts, self.logs, strict=True))
 
 
 class SharedSearch:
@@ -130,7 +130,7 @@ class SharedSearch:
     def _loss_at(self, x: Array) -> float:
         try:
             return float(self._model(x, with_slopes=False).loss[0])
-        except (Unsolved, ValueError):  # an indefinite sum, or an overflow
+        except Unsolved, ValueError:  # an indefinite sum, or an overflow
             return np.inf
 
     def _try(self, x: Array) -> float:

@@ -37,7 +37,7 @@ class Block(NamedTuple):
     def has_groups(self) -> bool:
         return len(self.starts) <= len(self.y)
 
-    def only(self, chosen: NDArray[np.bool_]) -> "Block":
+    def only(self, chosen: NDArray[np.bool_]) -> Block:
         """The rows of the chosen folds."""
         sizes = np.diff(self.starts)
         rows = chosen.repeat(sizes)

@@ -76,11 +76,11 @@ class CrossValidation:
         for part in self.run.batches(len(index), 0, size, "rows"):
             yield as_rows(X[part if everything else index[part]], "X")
 
-    def reweighted(self, weights: Array) -> "CrossValidation":
+    def reweighted(self, weights: Array) -> CrossValidation:
         problem = self.problem._replace(data=replace(self.data, weights=weights))
         return replace(self, problem=problem)
 
-    def without(self, folds: Folds, fold: int) -> "CrossValidation":
+    def without(self, folds: Folds, fold: int) -> CrossValidation:
         """The one that trains as this fold does, and validates on its rows."""
         data, rows = self.data, folds.rows[folds.span(fold)]
         size = len(rows) * row_bytes(data.X)
@@ -88,7 +88,7 @@ class CrossValidation:
         cv = self.reweighted(folds.training_weights(fold, data.weights, len(data.y)))
         return replace(cv, plan=Validation(data.X[rows], data.y[rows]))
 
-    def sample(self, size: int) -> "CrossValidation":
+    def sample(self, size: int) -> CrossValidation:
         """The same, on `size` random rows. A larger sample contains a smaller one."""
         data = self.data
         if size >= data.n_active:
@@ -102,7 +102,7 @@ class CrossValidation:
         weights[order[size:]] = 0
         return self.reweighted(weights)
 
-    def within_reach(self, rank: int) -> "CrossValidation":
+    def within_reach(self, rank: int) -> CrossValidation:
         """Hold out one random sample, if leave-one-out would take too long or too much memory."""
         n, run = self.data.n_active, self.run
         if not self.flexible or not isinstance(self.scored, Folds):

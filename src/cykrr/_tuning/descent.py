@@ -100,7 +100,7 @@ class Descent:
         for single in (True, False) if scales.single else (False,):
             try:
                 return Objective(kernel, blocks, scales.alpha, self._intercept, single, self._run)
-            except (Unsolved, ValueError):  # a singular fold, or an overflow
+            except Unsolved, ValueError:  # a singular fold, or an overflow
                 continue
         return None
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,7 @@ class Folds:
     trains: list[Index] | None = None
 
     @classmethod
-    def of(cls, tests: list[Index], trains: list[Index] | None = None) -> "Folds":
+    def of(cls, tests: list[Index], trains: list[Index] | None = None) -> Folds:
         return cls(np.concatenate(tests), np.cumsum([0, *map(len, tests)]), trains)
 
     def __len__(self) -> int:
@@ -51,7 +51,7 @@ class Folds:
     def largest(self) -> int:
         return int(self.sizes.max(initial=0))
 
-    def only(self, chosen: NDArray[np.bool_]) -> "Folds":
+    def only(self, chosen: NDArray[np.bool_]) -> Folds:
         """The chosen ones, of folds that each train on the rest."""
         starts = np.append(0, self.sizes[chosen].cumsum())
         return Folds(self.rows[np.repeat(chosen, self.sizes)], starts)
@@ -68,7 +68,7 @@ class Folds:
             counts = np.bincount(self.trains[fold], minlength=n).astype(float)
         return counts if weights is None else counts * weights
 
-    def among(self, weights: Array | None) -> "Folds":
+    def among(self, weights: Array | None) -> Folds:
         """Without rows of weight 0, and without folds that then have nothing to test or train."""
         if weights is None or weights.all():
             return self
@@ -87,7 +87,7 @@ class Folds:
         firsts = np.unique(self.starts[:-1] // size, return_index=True)[1]
         return np.append(firsts, len(self))
 
-    def merged_sample(self, size: int, rng: np.random.Generator) -> "Folds":
+    def merged_sample(self, size: int, rng: np.random.Generator) -> Folds:
         """One fold, made of random folds that have about `size` rows together."""
         order = rng.permutation(len(self))
         order = order[self.sizes[order] <= max(size, self.sizes.min())]
@@ -95,7 +95,7 @@ class Folds:
         return Folds.of([self.only(np.isin(np.arange(len(self)), order[:count])).rows])
 
 
-Plan: TypeAlias = Folds | Validation
+type Plan = Folds | Validation
 
 
 def _read_validation(validation: Any, problem: Problem) -> Validation:

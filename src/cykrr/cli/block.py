@@ -31,12 +31,12 @@ class Block:
     def place(self, row: int) -> str:
         return f"{self.noun} {self.lines[row]}"
 
-    def select(self, rows: NDArray[np.bool_]) -> "Block":
+    def select(self, rows: NDArray[np.bool_]) -> Block:
         if rows.all():
             return self
         return replace(self, cells=self.cells.filter(rows), lines=self.lines[rows])
 
-    def __getitem__(self, rows: slice) -> "Block":
+    def __getitem__(self, rows: slice) -> Block:
         return replace(self, cells=self.cells[rows], lines=self.lines[rows])
 
     def filled_rows(self) -> NDArray[np.bool_]:
@@ -51,7 +51,7 @@ class Block:
     def text(self, column: int) -> pa.ChunkedArray:
         return self.cells[column].cast(pa.string()).fill_null("")
 
-    def with_floats(self, columns: Container[int]) -> "Block":
+    def with_floats(self, columns: Container[int]) -> Block:
         """The same values, with those of these columns that hold only plain numbers as floats.
 
         Arrow converts them far faster here than the encoder can, through narwhals.

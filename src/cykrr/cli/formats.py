@@ -13,6 +13,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TextIO
 
+lazy import openpyxl
+
 STANDARD_STREAM = Path("-")
 PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm")
@@ -34,8 +36,6 @@ def open_text(path: Path, encoding: str) -> TextIO:
 
 def sheet_as_csv(path: Path, name: str | None) -> TextIO:
     """A worksheet, one line to a row, so that its titles and header are found as in any table."""
-    import openpyxl
-
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about styles
         try:
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)

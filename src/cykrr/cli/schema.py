@@ -30,7 +30,7 @@ class Schema:
             names = [feature["name"] for feature in saved["features"]]  # format version 1
             positions = [feature["position"] for feature in saved["features"]]
             return cls(names, positions, saved["table_width"], [""], [saved["target"]])
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             raise ValueError("the model's list of columns is unreadable; fit it again") from None
 
     @classmethod
@@ -40,7 +40,7 @@ class Schema:
         names = [label if isinstance(label, str) else "" for label in columns.used]
         return cls(names, [position[label] for label in columns.used], len(columns.labels))
 
-    def with_targets(self) -> "Schema":
+    def with_targets(self) -> Schema:
         """The same, where the targets are needed too, after the other columns."""
         names = [*self.names, *self.target_names]
         return Schema(names, [*self.positions, *self.target_positions], self.table_width)

@@ -38,7 +38,7 @@ def held_out(model: Tuned, training: Training) -> Scored:
 def _without_optimism(part: Scored, expected: Array) -> Scored:
     """Held-out errors, raised to the RMSE that allows for scales learnt from the same rows."""
     errors = part.predicted - part.actual
-    found = np.array(list(map(metrics.rmse, part.actual.T, part.predicted.T)))
+    found = np.array(list(map(metrics.rmse, part.actual.T, part.predicted.T, strict=True)))
     ratios = np.divide(expected, found, out=np.ones_like(found), where=found > 0)
     return part._replace(predicted=part.actual + ratios * errors)
 

@@ -21,6 +21,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
+lazy import pyarrow.parquet
 
 from cykrr.cli import formats
 from cykrr.cli.block import Block
@@ -49,7 +50,7 @@ Parsed = tuple[pa.Table, NDArray[np.int64], int]  # cells, their lines, and the 
 @contextmanager
 def open_table(
     path: Path, args: Namespace, names: Sequence[str] = (), specs: Sequence[str] = ()
-) -> Iterator["Table"]:
+) -> Iterator[Table]:
     """Open `path` with the command's reading options. Errors raised inside get the file's name.
 
     The columns that the caller will ask for help to find the header: `names`, and `specs`, which
@@ -106,8 +107,6 @@ class Table(ABC):
 
 class ParquetTable(Table):
     def __init__(self, file: BinaryIO, options: Options) -> None:
-        import pyarrow.parquet
-
         self._file = pyarrow.parquet.ParquetFile(file)
         self._options = options
         names = self._file.schema_arrow.names

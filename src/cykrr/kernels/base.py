@@ -65,7 +65,7 @@ class Kernel(KernelInterface):
             K = basis.square(run) if Z is None else basis.block(kernel._encoded(rows), run)
         return finite(K)
 
-    def __add__(self, other: "Kernel") -> "Kernel":
+    def __add__(self, other: Kernel) -> Kernel:
         if isinstance(other, Real) and other == 0:  # as the built-in `sum` starts
             return self
         if not isinstance(other, Kernel):
@@ -76,7 +76,7 @@ class Kernel(KernelInterface):
         left, right = self._as_sum(), other._as_sum()
         return Sum(left.parts + right.parts, left.weights + right.weights)
 
-    def __mul__(self, other: "Kernel | float") -> "Kernel":
+    def __mul__(self, other: Kernel | float) -> Kernel:
         if isinstance(other, Kernel):
             (left, left_weight), (right, right_weight) = self._factors(), other._factors()
             weight = left_weight * right_weight
@@ -87,21 +87,21 @@ class Kernel(KernelInterface):
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def _as_sum(self) -> "Sum":
+    def _as_sum(self) -> Sum:
         return Sum((self,), (1.0,))
 
-    def _factors(self) -> "tuple[tuple[Kernel, ...], float]":
+    def _factors(self) -> tuple[tuple[Kernel, ...], float]:
         """The kernels and the number whose product this is."""
         return (self,), 1.0
 
-    def _mapped(self, change: "Callable[[Kernel], Kernel]") -> "Kernel":
+    def _mapped(self, change: Callable[[Kernel], Kernel]) -> Kernel:
         """This kernel with each of its innermost parts changed, from left to right."""
         return change(self)
 
-    def _as_part(self) -> "Kernel":
+    def _as_part(self) -> Kernel:
         return self._as_usable()
 
-    def _as_usable(self) -> "Kernel":
+    def _as_usable(self) -> Kernel:
         """This kernel, wrapped as a function if it computes its own values."""
         return self if type(self).__call__ is Kernel.__call__ else Function(self)
 
@@ -144,7 +144,7 @@ class Function(Kernel):
         try:
             inspect.signature(self.function).bind(rows)
             alone = np.asarray(self.function(rows.copy()), float).diagonal()
-        except (TypeError, ValueError, AttributeError):  # it takes only two blocks
+        except TypeError, ValueError, AttributeError:  # it takes only two blocks
             return
         if not np.allclose(alone, self._basis(rows).diagonal(rows), rtol=1e-6, atol=0):
             raise ValueError(
@@ -249,7 +249,7 @@ class Sum(Composite):
             terms.append(repr(part._as_given()) if is_bare else f"{weight!r} * {_as_factor(part)}")
         return " + ".join(terms)
 
-    def _as_sum(self) -> "Sum":
+    def _as_sum(self) -> Sum:
         return self
 
     def _factors(self) -> tuple[tuple[Kernel, ...], float]:

@@ -26,7 +26,7 @@ class Equations:
         return cls(np.zeros((size, size), order="F"), np.zeros((size, targets), order="F"))
 
     @classmethod
-    def of(cls, source: Source, features: Features, offset: Array, run: Run) -> "Equations":
+    def of(cls, source: Source, features: Features, offset: Array, run: Run) -> Equations:
         """The equations for y - offset, in one pass of 2 n m² flops."""
         return source.sum(partial(_of_chunk, features, offset), run)
 
@@ -35,7 +35,7 @@ class Equations:
         add_outer_products(features, self.left, run)
         self.right += matmul(features.T, y, run)
 
-    def __add__(self, other: Self) -> "Equations":
+    def __add__(self, other: Self) -> Equations:
         return Equations(self.left + other.left, self.right + other.right)
 
     def symmetric(self, run: Run) -> Array:

@@ -97,7 +97,7 @@ class Features:
     pivots: Index  # the centres that are used
 
     @staticmethod
-    def of(space: FeatureSpace, centres: Rows, intercept: bool, run: Run) -> "Features":
+    def of(space: FeatureSpace, centres: Rows, intercept: bool, run: Run) -> Features:
         count, width = centres.shape
         run.require(8 * SQUARES * count**2, f"n_centers={count:,}", "use fewer centres")
         run.threads(count**3)  # holds LAPACK to one thread

@@ -154,7 +154,7 @@ class Nystrom(Primal):
         return draw_rows(*stream, count, run.rng().spawn(1)[0], run)
 
     def feature_map(
-        self, space: FeatureSpace, data: Data, fit_intercept: bool, centres: "Rows | None", run: Run
+        self, space: FeatureSpace, data: Data, fit_intercept: bool, centres: Rows | None, run: Run
     ) -> FeatureMap:
         stream = Stream.of(data, run)
         centres = self._draw_centres(stream, run) if centres is None else centres

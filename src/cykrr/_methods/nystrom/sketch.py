@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csc_array
 
 from cykrr._data.source import Chunk
 from cykrr._methods.nystrom.equations import Equations
@@ -26,8 +27,6 @@ MIXER_BYTES = 40 * COPIES  # for each row
 
 def _mixer(weights: Array, share: float, rng: np.random.Generator) -> Any:
     """A wide sparse S, such that the expectation of Sᵀ S is diag(weights)."""
-    from scipy.sparse import csc_array
-
     count = len(weights)
     each = math.ceil(share * count / COPIES)
     sums = rng.integers(each, size=(count, COPIES)) + each * np.arange(COPIES)
