@@ -158,8 +158,8 @@ def _seconds(fields: Fields, order: str) -> Array:
     elif order == "ymd":
         year, day = np.where(in_doubt, [day, year], [year, day])
     year = year + fields["short_year"] * np.where(year < CENTURY_PIVOT, 2000, 1900)
-    months = (12 * (year - 1970) + month - 1).astype("M8[M]")
-    first, end = (each.astype("M8[D]").astype(np.int64) for each in (months, months + 1))
+    months = 12 * (year - 1970) + month - 1
+    first, end = np.array([months, months + 1]).astype("M8[M]").astype("M8[D]").astype(np.int64)
     is_valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - first)
     days = np.where(fields["has_date"], np.where(is_valid, first + day - 1, np.nan), 0)
     seconds: Array = days * DAY + fields["clock"]
