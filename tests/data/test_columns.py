@@ -377,3 +377,20 @@ def test_arrow_string_views():
 def test_complex_numbers_are_refused():
     with pytest.raises(ValueError, match="complex"):
         encode([1j, 2j], pd.DataFrame)
+
+
+@libraries
+def test_an_extended_encoding_puts_new_features_last(library):
+    old = library({"shop": ["b", "d", "b"], "size": [1.0, 2, 6], "lot": ["x", "y", "x"]})
+    new = library({"lot": ["z", "X", "w"], "size": [None, 3, 4], "shop": ["C", "a", "unweighted"]})
+    columns = Columns.learn(old, True)
+    assert columns.extended(old) is columns.extended(new, 0) is columns
+    grown = columns.extended(new, [1, 2, 0])
+    assert names(grown) == [*names(columns), "shop = a", "shop = C", "size is blank", "lot = z"]
+    grown = grown.extended(library({"shop": ["e"], "size": [1], "lot": ["x"]}))
+    assert names(grown)[-2:] == ["lot = z", "shop = e"]
+    assert_array_equal(grown.table(old), np.pad(columns.table(old), [(0, 0), (0, 5)]))
+    assert grown.table(new)[0].tolist() == [0, 0, 2, 0, 0, 0, 1, 1, 1, 0]
+    assert grown.describe()["shop"] == "text, 5 categories"
+    assert Columns.from_json(json.loads(json.dumps(grown.to_json()))) == grown
+    assert (columns.needs_version_3, grown.needs_version_3) == (False, True)

@@ -15,6 +15,7 @@ from cykrr._data.encoders import Categories, Dates, Encoder, Feature, Numbers, Q
 from cykrr._data.frames import (
     CellError,
     Cells,
+    Frame,
     Label,
     Labels,
     as_frame,
@@ -24,7 +25,7 @@ from cykrr._data.frames import (
 from cykrr._data.inference import learn_column
 from cykrr._data.numerals import Notation
 from cykrr._data.validation import as_table, as_weights, is_dask
-from cykrr._types import Array, Input
+from cykrr._types import Array, Index, Input
 
 UNSEEN_SHOWN = 5
 EXPANDED_CELLS = 1 << 19  # at a time, so that writing column by column stays within the cache
@@ -87,6 +88,7 @@ class LazyTable:
 
     parts: list[tuple[Encoder, Array, slice]]
     shape: tuple[int, int]
+    order: Index | None = None  # of the parts' features
     ndim = 2
     dtype = np.dtype(np.float64)
 
@@ -98,7 +100,7 @@ class LazyTable:
             block = slice(first, first + step)
             for encoder, values, features in self.parts:
                 encoder.expand(values[rows][block], out[block, features])
-        return out
+        return out if self.order is None else out.take(self.order, axis=1)
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ class Columns:
     encoders: tuple[Encoder, ...] | None = None  # None takes each column as it is
     left_out: tuple[tuple[int, str], ...] = ()  # positions, with reasons
     missing: tuple[str, ...] = ()
+    added: tuple[int, ...] = ()  # the encoder of each feature that `extended` has put last
 
     @classmethod
     def learn(cls, X: Input, encode: bool, sample_weight: Input = None) -> Self | None:
@@ -145,6 +148,36 @@ class Columns:
         """Columns that are read as numbers, even from text, and have no value for a blank."""
         return cls(labels, tuple(map(Numbers, range(len(labels)))))
 
+    def extended(self, X: Input, sample_weight: Input = None) -> Self:
+        """The same, with features for the categories and blanks that only X has.
+
+        They come last, and are 0 in the earlier rows. With nothing new, this is `self`.
+        """
+        frame = as_frame(X.to_frame().T if self._is_named_row(X) else X)
+        if frame is None or self.encoders is None or is_dask(X):
+            return self
+        self.lazy_table(frame)  # an error names its row among all of X's
+        if sample_weight is not None:
+            weights = np.broadcast_to(as_table(sample_weight, "sample_weight"), len(frame))
+            frame = frame.take(np.flatnonzero(weights))
+        cells = self._cells(frame)
+        grown = replace(self, encoders=tuple(e.extended(cells[e.position]) for e in self.encoders))
+        sizes = enumerate(zip(self._features, grown._features, strict=True))
+        added = [j for j, (before, after) in sizes for _ in after[len(before) :]]
+        return replace(grown, added=(*self.added, *added)) if added else self
+
+    @property
+    def needs_version_3(self) -> bool:
+        """Whether a reader of version 2 files would misread or refuse the saved form."""
+        return bool(self.added)
+
+    @cached_property
+    def _order(self) -> Index:
+        """Each feature's position among those of the encoders, which have their added ones last."""
+        sizes = [len(group) - self.added.count(j) for j, group in enumerate(self._features)]
+        owners = [*np.repeat(range(len(sizes)), sizes), *self.added]
+        return np.argsort(owners, stable=True).argsort()
+
     @cached_property
     def _encoders(self) -> tuple[Encoder, ...]:
         as_they_are = map(Numbers, range(len(self.labels)))
@@ -157,7 +190,8 @@ class Columns:
     @cached_property
     def features(self) -> tuple[Feature, ...]:
         """The columns of the encoded table."""
-        return tuple(feature for group in self._features for feature in group)
+        features = [feature for group in self._features for feature in group]
+        return tuple(features[j] for j in self._order)
 
     @cached_property
     def _positions(self) -> list[int]:
@@ -189,12 +223,9 @@ class Columns:
         frame = as_frame(X)
         if frame is None:
             return self.table(X.to_frame().T, tally)[0] if self._is_named_row(X) else X
-        same = frame.labels == self.labels
-        frame = frame.select(self._positions if same else label_positions(self.used, frame.labels))
         if self.encoders is None:
-            return as_table(frame, "X")
-        frame = replace(frame, missing=(*self.missing, *frame.missing))
-        cells = {position: frame.cells(j) for j, position in enumerate(self._positions)}
+            return as_table(self._select(frame), "X")
+        cells = self._cells(frame)
         read = [(e, cells[e.position], e.read(cells[e.position])) for e in self.encoders]
         if tally:
             tally.add(read, len(frame))
@@ -202,10 +233,20 @@ class Columns:
         parts = [
             (e, values, slice(*edge)) for (e, _, values), edge in zip(read, edges, strict=True)
         ]
-        return LazyTable(parts, (len(frame), len(self.features)))
+        return LazyTable(
+            parts, (len(frame), len(self.features)), self._order if self.added else None
+        )
+
+    def _select(self, frame: Frame) -> Frame:
+        same = frame.labels == self.labels
+        return frame.select(self._positions if same else label_positions(self.used, frame.labels))
+
+    def _cells(self, frame: Frame) -> dict[int, Cells]:
+        frame = replace(self._select(frame), missing=(*self.missing, *frame.missing))
+        return {position: frame.cells(j) for j, position in enumerate(self._positions)}
 
     def _is_named_row(self, X: Input) -> bool:
-        if not hasattr(X, "iloc"):
+        if not hasattr(X, "iloc") or X.ndim != 1:
             return False
         names = as_labels(X.index)
         return set(names) == set(self.labels) or all(isinstance(name, str) for name in names)
@@ -217,7 +258,8 @@ class Columns:
     def to_json(self) -> dict[str, Any]:
         """The saved form, which docs/tables.md describes."""
         saved = self.encoders and [{"kind": each.kind, **asdict(each)} for each in self.encoders]
-        return self.__getstate__() | {"encoders": saved}
+        fields = self.__getstate__() | {"encoders": saved}
+        return {name: value for name, value in fields.items() if value or name != "added"}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:

@@ -3,8 +3,8 @@
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import ClassVar, Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from cykrr._data.numerals import Notation
 from cykrr._types import Array, Index
 
 PERIODS = {"day": 1.0, "week": 7.0, "year": 365.2425}  # in days
+MAX_CATEGORIES = 200
 
 
 class Feature(NamedTuple):
@@ -50,6 +51,10 @@ class Encoder(ABC):
     def expand(self, values: Array, out: Array) -> None:
         """Write the features of what `read` gave into `out`, which holds zeros."""
 
+    def extended(self, cells: Cells) -> Self:
+        """The same, with features after its own for what these cells have and training had not."""
+        return self
+
 
 @dataclass(frozen=True)
 class Quantity(Encoder):
@@ -63,6 +68,9 @@ class Quantity(Encoder):
         """Which values lie outside the training range by more than half its width."""
         low, high = self.limits or (-np.inf, np.inf)
         return (values < low - (high - low) / 2) | (values > high + (high - low) / 2)
+
+    def extended(self, cells: Cells) -> Self:
+        return replace(self, had_blanks=self.had_blanks or bool(np.isnan(self.read(cells)).any()))
 
     def _blank_feature(self, label: Label) -> list[Feature]:
         return [Feature(f"{_name(label)} is blank", label, "blank")] * self.had_blanks
@@ -215,6 +223,14 @@ class Categories(Encoder):
             unknown = [key for key in keys if key not in index] if by_value else []
             index |= {key: by_value[value] for key in unknown if (value := _value(key)) in by_value}
         return np.array([index.get(key, np.nan) for key in keys], dtype=np.float64)[cells.codes]
+
+    def extended(self, cells: Cells) -> Self:
+        """Where some categories were too rare for a feature, a new one must at least repeat."""
+        names, codes = classes(cells)
+        counts = Counter(np.array([*names, ""], object)[codes[np.isnan(self.read(cells))]])
+        room = max(MAX_CATEGORIES - len(self.categories), 0)
+        new = [name for name, count in counts.most_common(room) if count > bool(self.n_rare)]
+        return replace(self, categories=(*self.categories, *sorted(new, key=category_key)))
 
     def expand(self, values: Array, out: Array) -> None:
         _one_hot(values, out)

@@ -7,6 +7,7 @@ import numpy as np
 from cykrr._data import dates, numerals
 from cykrr._data.dates import DAY, Calendar
 from cykrr._data.encoders import (
+    MAX_CATEGORIES,
     PERIODS,
     Categories,
     Dates,
@@ -28,7 +29,6 @@ FEW_CATEGORIES = 10  # so few are no identifiers if any repeats, however short t
 # Each category is a feature. Of 180 taxi zones, the rarest 150 made the search four times slower,
 # and took 4% off the error. So past the commonest, a category must not be in a long tail.
 COMMONEST = 30
-MAX_CATEGORIES = 200
 LEAST_SHARE = 1 / (2 * MAX_CATEGORIES)
 
 
