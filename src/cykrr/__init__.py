@@ -4,6 +4,8 @@ from importlib import import_module
 from types import ModuleType
 
 from cykrr import datasets, linalg, metrics
+from cykrr._data.power import Power
+from cykrr._data.warp import Warp
 from cykrr._estimators.classifier import KRRClassifierCV
 from cykrr._estimators.cv import KRRModelCV
 from cykrr._estimators.loading import load
@@ -39,8 +41,10 @@ __all__ = [
     "Matern",
     "NotFittedError",
     "Polynomial",
+    "Power",
     "ShapeMismatchError",
     "Sigmoid",
+    "Warp",
     "__version__",
     "build_info",
     "datasets",
