@@ -38,7 +38,7 @@ class Layout(NamedTuple):
         columns = self.columns
         if columns and len(columns.labels) == self.n_features and self.labels != columns.labels:
             is_named = hasattr(X, "iloc") or validation.column_labels(X) is not None
-            if not (is_named or isinstance(X, Encoded)):
+            if not (is_named or isinstance(X, Encoded | LazyTable)):
                 raise ValueError(
                     "X must be a data frame. This model's encoding changes its columns but not "
                     "their number, so an array could be misread."

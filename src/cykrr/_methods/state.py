@@ -86,6 +86,17 @@ class Expansion(NamedTuple):
     used: Index | slice  # the other rows' coefficients are 0
 
 
+class Slopes(NamedTuple):
+    """A linear kernel's function, x·values."""
+
+    values: Array  # (features, targets)
+    expansion: Expansion | None  # the same function over the rows, unless a file left them out
+
+
+class Sample(Data):
+    """Random rows, which stand for more than a model could keep. They are never saved."""
+
+
 def alpha_groups(alphas: Array) -> Iterator[tuple[float, Index | slice]]:
     """Each distinct alpha, and the targets that have it."""
     distinct = dict.fromkeys(alphas.tolist())
@@ -246,3 +257,10 @@ class State:
     def __getstate__(self) -> dict[str, Any]:
         """Leave out whatever is cached."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def state_of(*common: Any, rows: Data, terms: Expansion | Slopes) -> State:
+    """A state, from the fields that every method has and those that are its own."""
+    slopes, expansion = terms if isinstance(terms, Slopes) else (None, terms)
+    kept: Any = (None, expansion, slopes, None, rows)
+    return State(*common, *(kept if isinstance(rows, Sample) else (rows, expansion, slopes)))
