@@ -16,6 +16,7 @@ from cykrr._fitted import holdout, local_variance
 from cykrr._fitted.calibration import calibrate
 from cykrr._fitted.holdout import Holdout
 from cykrr._fitted.local_variance import LocalVariance
+from cykrr._methods import posterior
 from cykrr._runtime.run import Run
 
 METHODS = [{}, {"kernel": "linear"}, {"n_centers": 60}]
@@ -281,3 +282,17 @@ def test_a_search_with_centres_calibrates_on_a_table_of_any_type():
         for rows in (single, single.astype(float))
     )
     assert_allclose(found, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("params", METHODS[:2])
+def test_folds_of_any_sizes_equal_refits(params, monkeypatch):
+    monkeypatch.setattr(posterior, "BUNDLE_ROWS", 8)
+    X, y = draw(60)
+    folds = [np.random.default_rng(size).permutation(60)[:size] for size in (3, 1, 2, 20, 4, 1)]
+    model = smooth(**params)
+    held = [model.fit(np.delete(X, fold, 0), np.delete(y, fold)).predict(X[fold]) for fold in folds]
+    rows, starts = np.concatenate(folds), np.cumsum([0, *map(len, folds)])
+    with Run() as run:
+        found = model.fit(X, y)._state.posterior(0.1, slice(None), run)
+        residuals = found.fold_residuals(rows, starts, run)
+    assert_allclose(residuals[:, 0], y[rows] - np.concatenate(held), atol=1e-10)

@@ -1,7 +1,6 @@
 """Rows with their held-out predictions: those of a search, or those that a model makes itself."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from cykrr._data.copies import copy_numbers
 from cykrr._data.problem import Problem
 from cykrr._data.validation import Data, as_rows
 from cykrr._fitted.prediction import predict
-from cykrr._methods.posterior import Posterior
 from cykrr._methods.primal import FeatureMap, Primal, as_gram
 from cykrr._methods.state import Settings, State
 from cykrr._operators.gram import System
@@ -20,7 +18,6 @@ from cykrr._types import Array, Index, Rows
 EXACT_ROWS = 4000  # up to here, every row is held out in turn, from one factorisation
 HELD_SHARE = 1 / 8  # of more rows, for a second fit
 HELD_ROWS = 2000  # put a 90% interval's coverage within 0.7%, as a standard error
-BUNDLE_ROWS = 256  # of small folds, which share a solve
 SLIGHT_LEVERAGE = 0.01  # a bound as low as this serves in place of the leverages
 
 
@@ -102,7 +99,7 @@ def own_holdout(state: State, run: Run) -> Holdout:
         held = data.y[active[order]]
         for alpha, targets in state.groups():
             posterior = state.posterior(alpha, targets, run)
-            held[:, targets] -= _fold_residuals(posterior, order, starts, run)
+            held[:, targets] -= posterior.fold_residuals(order, starts, run)
         return Holdout(data, active[order], starts, held, groups=groups)
 
     chosen = np.zeros(len(starts) - 1, bool)
@@ -111,20 +108,6 @@ def own_holdout(state: State, run: Run) -> Holdout:
     rows = active[order[np.repeat(chosen, np.diff(starts))]]
     held = predictions(_without(state, rows, run), data.X[rows], run)
     return Holdout(data, rows, np.array([0, len(rows)]), held, groups=groups)
-
-
-def _fold_residuals(posterior: Posterior, rows: Index, starts: Index, run: Run) -> Array:
-    """Exact residuals of folds of the active rows."""
-    sizes = np.diff(starts)
-    residuals = posterior.held_out(run)[rows]
-    shared = np.flatnonzero(np.repeat(sizes > 1, sizes))
-    bounds = np.append(0, sizes[sizes > 1].cumsum())
-    firsts = np.unique(bounds[:-1] // BUNDLE_ROWS, return_index=True)[1]
-    for first, last in pairwise([*firsts, len(bounds) - 1]):
-        some = shared[bounds[first] : bounds[last]]
-        own_bounds = bounds[first : last + 1] - bounds[first]
-        residuals[some] = posterior.fold_residuals(rows[some], own_bounds, run)
-    return residuals
 
 
 def _without(state: State, rows: Index, run: Run) -> State:

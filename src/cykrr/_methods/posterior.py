@@ -7,6 +7,7 @@ sections 2.2 and 5.4.2.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from cykrr._solvers import Factor, singular
 from cykrr._types import Array, Index, Rows
 
 LOW_SLACK = 1e-5  # a smaller 1 - leverage has lost too many digits to divide by
+BUNDLE_ROWS = 192  # small folds share a block of P, which is then made at GEMM's rate
 
 
 class Posterior(ABC):
@@ -54,8 +56,18 @@ class Posterior(ABC):
     def fold_residuals(self, rows: Index, starts: Index, run: Run) -> Array:
         """(rows, targets) residuals of active rows, with rows[starts[i]:starts[i + 1]] left out.
 
-        The folds share one block of P, so they should have a few hundred rows in all.
+        The folds may have any sizes, and may overlap.
         """
-        P, c = self._equations(rows, run)
-        folds = map(slice, starts[:-1], starts[1:], strict=True)
-        return np.vstack([self._solve_fold(P[g, g], c[g], rows[g], run) for g in folds])
+        sizes = np.diff(starts)
+        residuals = np.empty((len(rows), len(self.amplitude)))
+        if len(alone := starts[:-1][sizes == 1]):
+            residuals[alone] = self.held_out(run)[rows[alone]]
+        shared = np.flatnonzero(np.repeat(sizes > 1, sizes))
+        bounds = np.append(0, sizes[sizes > 1].cumsum())
+        firsts = np.unique(bounds[:-1] // BUNDLE_ROWS, return_index=True)[1]
+        for first, last in run.track(list(pairwise([*firsts, len(bounds) - 1])), "folds"):
+            bundle = shared[bounds[first] : bounds[last]]
+            P, c = self._equations(rows[bundle], run)
+            for g in starmap(slice, pairwise(bounds[first : last + 1] - bounds[first])):
+                residuals[bundle[g]] = self._solve_fold(P[g, g], c[g], rows[bundle[g]], run)
+        return residuals
