@@ -89,6 +89,14 @@ cdef inline Py_ssize_t largest_index(double* x, int n) noexcept nogil:
     return max(blas.idamax(&n, x, &step) - 1, 0)
 
 
+def start_team(int threads):
+    """Have OpenMP start a team for the calling thread, and return its size."""
+    cdef int _, size = 0
+    for _ in prange(threads, nogil=True, num_threads=threads):
+        size += 1
+    return size
+
+
 cdef inline Py_ssize_t share(Py_ssize_t count, int threads) noexcept nogil:
     """Each thread's part of `count` rows or columns, in whole cache lines."""
     return round_up(ceil_div(count, threads), 16)

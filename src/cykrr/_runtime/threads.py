@@ -10,6 +10,7 @@ import threading
 
 from cykrr import _platform
 from cykrr._runtime import blas, container
+from cykrr._runtime.crowding import crowding
 
 HAS_OPENMP = _platform.has_openmp()
 MAX_THREADS = 24 if sys.platform == "win32" else 64  # concurrent callers that OpenBLAS allows
@@ -24,7 +25,8 @@ def _cores() -> set[int]:
 
 
 # OpenMP counts the cores once. Any other limit of its own is one that the user has set.
-_OPENMP_DEFAULT = None if "OMP_NUM_THREADS" in os.environ else len(_cores())
+_OPENMP_CORES = len(_cores())
+_OPENMP_DEFAULT = None if "OMP_NUM_THREADS" in os.environ else _OPENMP_CORES
 
 
 class _Caller(threading.local):
@@ -63,6 +65,9 @@ class Team:
     def ready(self) -> int:
         """Prepare the workers for a job, since OpenMP may have replaced some, and count them."""
         self._limit.extend_to_workers(self.workers)
+        spare = _OPENMP_CORES + 1 - self.workers  # to have more threads than cores
+        if sys.platform == "linux" and self.workers > 1 and 0 < spare <= MAX_THREADS:
+            crowding.give_way(spare)
         return self.workers
 
     def disband(self) -> None:
