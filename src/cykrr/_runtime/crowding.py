@@ -17,8 +17,8 @@ lazy import resource
 from cykrr import _platform
 from cykrr._runtime.simd import core
 
-TURN_SECONDS = 0.04  # a thread that shares its core is preempted at least this often
-CROWDED_TURNS = 3  # in a row; one or two happen on an idle machine too
+TURN_SECONDS = 0.02  # a thread that shares its core is preempted at least this often
+CROWDED_TURNS = 5  # in a row; a few happen on an idle machine too
 MEMORY_SECONDS = 0.5  # for which a crowd is remembered
 
 

@@ -17,9 +17,12 @@ from cykrr._methods.state import (
     KEPT_NUMBERS,
     Expansion,
     FeatureSpace,
+    Sample,
     Settings,
+    Slopes,
     State,
     alpha_groups,
+    state_of,
 )
 from cykrr._operators.gram import Gram, System
 from cykrr._operators.matmul import matmul
@@ -189,8 +192,11 @@ class Nystrom(Primal):
         solved, shift = features.split(theta)
         dual = np.zeros((self.n_centers, len(alphas)), order="F")
         dual[features.pivots] = features.at_pivots(solved)
-        training = stream.source.copy(KEPT_NUMBERS)
-        return State(
+        rows = stream.source.copy(KEPT_NUMBERS) or Sample(**vars(self._draw_sample(stream, run)))
+        terms: Expansion | Slopes = Expansion(centres, dual, np.sort(features.pivots))
+        if space.kernel._is_linear:
+            terms = Slopes(np.asarray(features.columns.centres.T @ solved), terms)
+        return state_of(
             self,
             space,
             layout,
@@ -199,8 +205,6 @@ class Nystrom(Primal):
             stream.summary.y.mean * fit_intercept + shift,
             replace(report, rank=len(features.pivots)),
             stream.summary.size,
-            training,
-            Expansion(centres, dual, np.sort(features.pivots)),
-            np.asarray(features.columns.centres.T @ solved) if space.kernel._is_linear else None,
-            sample=None if training else self._draw_sample(stream, run),
+            rows=rows,
+            terms=terms,
         )
