@@ -7,6 +7,7 @@ while this process keeps being preempted, a spare team is kept, asleep. No team 
 so no result changes. LLVM's and Microsoft's runtimes yield the core as they spin.
 """
 
+import operator
 import os
 import sys
 import threading
@@ -18,30 +19,36 @@ from cykrr import _platform
 from cykrr._runtime.simd import core
 
 TURN_SECONDS = 0.02  # a thread that shares its core is preempted at least this often
-CROWDED_TURNS = 5  # in a row; a few happen on an idle machine too
-MEMORY_SECONDS = 0.5  # for which a crowd is remembered
+LOST_CORES = 0.25  # such a thread loses half a core; the system's own chores take far less
+KEPT_SECONDS = 1.0  # then workers spin again, since only that shows whether the crowd is still there
+
+
+def _usage() -> tuple[float, float, int]:
+    """The clock, and the process's CPU time and preemptions."""
+    preemptions = resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+    return time.monotonic(), time.process_time(), preemptions
 
 
 class Crowding:
-    """The process's recent preemptions, and the spare team."""
+    """What the process had used when it was last looked at, and the spare team."""
 
     def __init__(self) -> None:
-        self._preemptions = 0
-        self._calm_at = 0.0  # each preemption puts this off by a turn
+        self._usage = 0.0, 0.0, 0
         self._keeper: threading.Thread | None = None
         self._dismissed = threading.Event()
         self._lock = threading.Lock()
 
-    def _is_crowded(self) -> bool:
-        now, count = time.monotonic(), resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
-        calm_at = self._calm_at + TURN_SECONDS * (count - self._preemptions)
-        self._preemptions, self._calm_at = count, min(max(calm_at, now), now + MEMORY_SECONDS)
-        return self._calm_at >= now + CROWDED_TURNS * TURN_SECONDS
+    def _is_crowded(self, workers: int) -> bool:
+        if time.monotonic() < self._usage[0] + 2 * TURN_SECONDS:
+            return False
+        before, self._usage = self._usage, _usage()
+        seconds, used, preemptions = map(operator.sub, self._usage, before)
+        return bool(preemptions * TURN_SECONDS >= seconds and used / seconds < workers - LOST_CORES)
 
-    def give_way(self, spare: int) -> None:
-        """If the cores are crowded, keep `spare` more threads until they no longer are."""
+    def give_way(self, workers: int, spare: int) -> None:
+        """If this many workers are short of cores, keep `spare` more threads for a while."""
         with self._lock:
-            if (self._keeper and self._keeper.is_alive()) or not self._is_crowded():
+            if (self._keeper and self._keeper.is_alive()) or not self._is_crowded(workers):
                 return
             started = threading.Event()
             keeper = threading.Thread(target=self._keep, args=(spare, started), daemon=True)
@@ -55,9 +62,9 @@ class Crowding:
     def _keep(self, spare: int, started: threading.Event) -> None:
         core.start_team(1 + spare)
         started.set()
-        while not self._dismissed.wait(MEMORY_SECONDS) and self._is_crowded():
-            pass
+        self._dismissed.wait(KEPT_SECONDS)
         _platform.stop_threads()
+        self._usage = _usage()
 
     def dismiss(self) -> None:
         """End the spare team, which a fork would leave counted but not there."""

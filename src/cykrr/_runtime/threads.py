@@ -67,7 +67,7 @@ class Team:
         self._limit.extend_to_workers(self.workers)
         spare = _OPENMP_CORES + 1 - self.workers  # to have more threads than cores
         if sys.platform == "linux" and self.workers > 1 and 0 < spare <= MAX_THREADS:
-            crowding.give_way(spare)
+            crowding.give_way(self.workers, spare)
         return self.workers
 
     def disband(self) -> None:
