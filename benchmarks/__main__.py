@@ -6,15 +6,16 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from . import chart, tables, worker
+from .processes import ROOT
 from .results import Results
 from .runner import Runner
-from .spec import Case, Suite
+from .spec import Case, Outcomes, Suite
 from .suites import SUITES
 
-ROOT = Path(__file__).parent.parent
 RESULTS, PAGE, CHART = "benchmarks/results.json", "docs/benchmarks.md", "docs/speed.svg"
 
 
@@ -23,6 +24,8 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--data", type=Path, metavar="DIR", help="the public data; without it, generated rows only")
     add("--only", type=re.compile, default="", metavar="REGEX", help="search in 'suite/row'")
+    add("--threads", action="store_true", help="the suites that run on 1, 2, 4 ... threads")
+    add("--keep-peers", action="store_true", help="reuse the peers' last results, if any")
     add("--baseline", type=Path, metavar="DIR", help="holds another cykrr package, to run beside")
     add("--minutes", type=float, default=math.inf, help="skip a suite that would end after this")
     add("--quick", action="store_true", help="small sizes, run once, written under build/")
@@ -53,7 +56,22 @@ def select(suites: list[Suite], only: re.Pattern[str], has: Callable[[str], bool
     return [suite for suite in chosen if suite.cases]
 
 
-def run(suites: list[Suite], runner: Runner, results: Results, path: Path, minutes: float) -> None:
+def finished_peers(suite: Suite, outcomes: Outcomes) -> Outcomes:
+    """The outcomes that a change to cykrr leaves as they were."""
+    labels = {peer.label for peer in suite.peers if peer.library != "cykrr"}
+    return {
+        label: each for label, each in outcomes.items() if label in labels and "failure" not in each
+    }
+
+
+def run(
+    suites: list[Suite],
+    runner: Runner,
+    results: Results,
+    path: Path,
+    minutes: float,
+    keep_peers: bool = False,
+) -> None:
     deadline = time.perf_counter() + 60 * minutes
     for suite in suites:
         start = time.perf_counter()
@@ -64,7 +82,10 @@ def run(suites: list[Suite], runner: Runner, results: Results, path: Path, minut
         rate = runner.gemm_rate(suite.environment)
         print(f"\n{suite.name}", flush=True)
         for case in suite.cases:
-            results.record(suite.key(case), runner.run(suite, case), machine, rate)
+            key = suite.key(case)
+            kept = finished_peers(suite, results.outcomes(key)) if keep_peers else {}
+            others = replace(suite, peers=[peer for peer in suite.peers if peer.label not in kept])
+            results.record(key, runner.run(others, case) | kept, machine, rate)
             results.write(path)
         print(f"{tables.table(suite, results)}\n{time.perf_counter() - start:.0f} s", flush=True)
 
@@ -80,6 +101,8 @@ def main() -> None:
         return options.report or bool(options.data and (options.data / file).exists())
 
     chosen = select(suites, options.only, has)
+    if options.threads or not options.report:
+        chosen = [suite for suite in chosen if bool(suite.threads) == options.threads]
     if not chosen:
         raise SystemExit(f"No row matches {options.only.pattern!r}; see --list, or add --data.")
     if options.list:
@@ -94,7 +117,7 @@ def main() -> None:
         else:
             runner = Runner(options.data, not options.quick, options.timeout, options.baseline)
             with closing(runner):
-                run(chosen, runner, results, out / RESULTS, options.minutes)
+                run(chosen, runner, results, out / RESULTS, options.minutes, options.keep_peers)
     finally:
         text = tables.page((ROOT / PAGE).read_text("utf-8"), suites, results)
         (out / PAGE).write_text(text, "utf-8")

@@ -27,7 +27,7 @@ def headlines(suites: Sequence[Suite], results: Results) -> Iterator[tuple[str, 
     """The title and the bars of each headline row that cykrr finished. Its bar is the first."""
     for suite in suites:
         for case in suite.cases:
-            outcomes = results.rows.get(suite.key(case), {}).get("outcomes", {})
+            outcomes = results.outcomes(suite.key(case))
             if case.headline and seconds(outcomes, suite.ours):
                 bars = [
                     Bar(each.label, times["fit"], outcomes[each.label]["test RMSE"])

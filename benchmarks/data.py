@@ -1,33 +1,20 @@
 """Generated and public data, and the forms other than dense arrays that it can take."""
 
 import tempfile
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 from scipy.spatial.distance import cdist
 
-if TYPE_CHECKING:
-    from .spec import Case
+from .spec import Case, Data
 
 NOISE = 0.1
 METRICS = {"rbf": "sqeuclidean", "laplacian": "cityblock"}
 SPARSE_COLUMNS = 100_000
 SPARSE_VALUES_PER_ROW = 50
-
-
-@dataclass(frozen=True)
-class Data:
-    """Training and test rows."""
-
-    X: Any
-    y: Any
-    X_test: Any
-    y_test: Any
-    fit_arguments: dict[str, Any] = field(default_factory=dict)
-    settings: dict[str, Any] = field(default_factory=dict)  # those that come with the data
 
 
 def generated(case: Case, folder: Path | None, draw: int) -> Data:

@@ -1,11 +1,12 @@
 """Reading a measure from a row's outcomes, writing it as text, and summing it up over rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .spec import Contestant, Outcomes, Summary
+from .spec import BASELINE, Contestant, Outcomes, Summary
 
 RELATIVE = "relative "  # before a measure's name: cykrr's value over the contestant's
+OVER_BEST = "RMSE over the best peer's"
 
 Rows = dict[str, Outcomes]
 
@@ -40,9 +41,13 @@ FORMATS: dict[str, Callable[[Any], str]] = {
     "residual": "{:.1g}".format,
     "solver": "`{}`".format,
     "problem": str,
+    OVER_BEST: relative,
     "intervals over predict": "{:.1f}".format,
+    **dict.fromkeys(["speed-up", "estimated over real error"], "{:.2f}".format),
+    **dict.fromkeys(["beside a busy process, over alone", "two at once, over alone"], three_digits),
+    **dict.fromkeys(["below", "above"], "{:.1%}".format),
     **dict.fromkeys(["coverage", "lowest fifth", "lowest feature", "accuracy"], "{:.1%}".format),
-    **dict.fromkeys(["test RMSE", "test MAE", "log loss", "width"], four_digits),
+    **dict.fromkeys(["test RMSE", "test MAE", "log loss", "pinball loss", "width"], four_digits),
 }
 LOWEST_OF = {"lowest fifth": "fifths", "lowest feature": "features"}  # after the mean over draws
 
@@ -57,6 +62,11 @@ def value(outcomes: Outcomes, ours: Contestant, contestant: Contestant, measure:
     outcome = outcomes.get(contestant.label, {})
     if measure in LOWEST_OF:
         return min(outcome.get(LOWEST_OF[measure], []), default=None)
+    if measure == OVER_BEST:
+        errors = {label: each.get("test RMSE") for label, each in outcomes.items()}
+        own = {label: errors.pop(label, None) for label in (ours.label, BASELINE.label)}
+        error, best = own.get(contestant.label), min(filter(None, errors.values()), default=None)
+        return error / best if error and best else None
     if measure == "speed":
         above, below = (seconds(outcomes, each).get("fit") for each in (contestant, ours))
     elif measure.startswith(RELATIVE):
@@ -92,6 +102,16 @@ def over_rows(
         return written(measure, statistic(values)) if values else ""
 
     return Summary(title, measure, cell, group)
+
+
+def by_halves(measure: str, statistics: Mapping[str, Callable[..., Any]]) -> list[Summary]:
+    """Each statistic of all rows, of those that the search was designed on, and of the others."""
+    parts = {"All {count}": None, "Development half": "development", "Unseen half": "unseen"}
+    return [
+        over_rows(f"{part}: {name}", measure, statistic, group)
+        for part, group in parts.items()
+        for name, statistic in statistics.items()
+    ]
 
 
 def total_time() -> Summary:

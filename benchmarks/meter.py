@@ -2,6 +2,7 @@
 
 import _thread
 import re
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -68,6 +69,7 @@ class Meter:
             yield
             return
         timer = threading.Timer(self.limit, _thread.interrupt_main)
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # `&` has it ignored
         try:
             try:
                 timer.start()
@@ -77,6 +79,8 @@ class Meter:
                 timer.join()
         except KeyboardInterrupt:
             raise CutOffError(f"over {self.limit:.2g} s") from None
+        finally:
+            signal.signal(signal.SIGINT, handler)
 
 
 def _high_water_mark() -> int:

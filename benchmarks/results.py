@@ -1,4 +1,4 @@
-"""The raw results, as one JSON file. A row is always replaced whole, so it comes from one run."""
+"""The raw results, as one JSON file. Each run replaces its own rows, and keeps the others."""
 
 import json
 from dataclasses import dataclass, field
@@ -16,6 +16,9 @@ class Results:
     @classmethod
     def read(cls, path: Path) -> Self:
         return cls(**json.loads(path.read_bytes())) if path.exists() else cls()
+
+    def outcomes(self, key: str) -> dict[str, Any]:
+        return self.rows.get(key, {}).get("outcomes", {})
 
     def record(self, key: str, outcomes: dict[str, Any], machine: str, gemm_rate: float) -> None:
         if machine not in self.machines:

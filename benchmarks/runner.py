@@ -1,22 +1,21 @@
 """Runs the contestants one at a time, each library in its own process."""
 
 import os
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from joblib.externals import loky
 
 from . import worker
-from .meter import CutOffError, Meter
+from .meter import Meter
+from .processes import OLDER_PYTHONS, Process
 from .spec import BASELINE, FLOOR, Case, Contestant, Outcomes, Suite
 
-# Set by hand or by an image, these override OpenBLAS's choice of kernel and can halve its speed.
-BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+# Set by hand or by an image, these override OpenBLAS's choice of kernel, or how idle threads wait.
+OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_THREAD_TIMEOUT", "OMP_WAIT_POLICY")
+THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHON_CPU_COUNT")
 
 # A peer has clearly lost after this multiple of our time, plus an allowance for a cold first run.
 CUT_OFF_FACTOR = 1.25
@@ -32,14 +31,16 @@ class Runner:
     timeout: float
     baseline: Path | None = None
     _rates: dict[Any, float] = field(default_factory=dict)
-    _processes: dict[Any, Any] = field(default_factory=dict)
+    _processes: dict[Any, Process] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in BLAS_OVERRIDES:
+        for name in OVERRIDES:
             os.environ.pop(name, None)
 
     def run(self, suite: Suite, case: Case) -> Outcomes:
         """One row: the outcome of each contestant, by label."""
+        if suite.threads:
+            return self._run_by_threads(suite, case)
         outcomes, answers, limit = {}, {}, None
         for contestant in suite.contestants:
             if contestant in case.without or (contestant.is_baseline and not self.baseline):
@@ -66,20 +67,32 @@ class Runner:
     ) -> Any:
         """`function(*args)` in the library's process, which is replaced if it dies or hangs."""
         key = library, *environment.items()
-        if key not in self._processes:
-            start = partial(worker.use_cykrr_in, self.baseline)
-            self._processes[key] = loky.ProcessPoolExecutor(
-                1, initializer=start if library == BASELINE.library else None, env=dict(environment)
-            )
-        try:
-            return self._processes[key].submit(function, *args).result(self.timeout)
-        except TimeoutError, loky.BrokenProcessPool, KeyboardInterrupt:
-            self._processes.pop(key).shutdown(kill_workers=True)
-            raise
+        if key not in self._processes or not self._processes[key].is_alive:
+            self._processes[key] = Process(library, environment)
+        if library == BASELINE.library:
+            self._processes[key].call(self.timeout, worker.use_cykrr_in, self.baseline)
+        return self._processes[key].call(self.timeout, function, *args)
 
     def close(self) -> None:
         while self._processes:
-            self._processes.popitem()[1].shutdown()
+            self._processes.popitem()[1].close()
+
+    def _run_by_threads(self, suite: Suite, case: Case) -> Outcomes:
+        outcomes: Outcomes = {}
+        for count in suite.threads:
+            limits = dict.fromkeys(THREAD_LIMITS, str(count))
+            for label, run in self.run(
+                replace(suite, threads=(), environment=limits), case
+            ).items():
+                outcome = outcomes.setdefault(label, {"seconds": {}})
+                if "failure" in run:
+                    outcome["failure"] = run["failure"]
+                    continue
+                times, first_step = outcome["seconds"], next(iter(run["seconds"].values()))
+                times[f"threads: {count}"] = first_step
+                if alone := times.get("threads: 1"):
+                    outcome["speed-up"] = alone / first_step
+        return outcomes
 
     def _attempt(
         self, contestant: Contestant, case: Case, meter: Meter, environment: Mapping[str, str]
@@ -88,24 +101,17 @@ class Runner:
             return {"seconds": {"fit": case.rows**3 / 3 / self.gemm_rate(environment)}}, None
         # A used process holds freed memory that would hide part of the next peak.
         host = replace(self, _processes={}) if case.memory else self
-        job = worker.measure, contestant, case, self.folder, meter
+        library, job = contestant.library, (contestant, case, self.folder, meter)
         try:
-            return host.call(contestant.library, environment, *job)
-        except ModuleNotFoundError as error:
-            failure = f"{error.name} is not installed"
-        except CutOffError as error:
-            failure = str(error)
-        except TimeoutError:
-            failure = f"timed out at {self.timeout:g} s"
-        except loky.BrokenProcessPool:
-            failure = "crashed"
-        except Exception as error:
-            print(f"  {contestant.label}: {error!r}", file=sys.stderr)
-            failure = f"raised {type(error).__name__}"
+            outcome, answer = host.call(library, environment, worker.measure, *job)
+            if library in OLDER_PYTHONS:
+                outcome["version"] = host.call(library, environment, worker.version, library)
+            return outcome, answer
+        except worker.FailureError as failure:
+            return {"failure": str(failure)}, None
         finally:
             if host is not self:
                 host.close()
-        return {"failure": failure}, None
 
 
 def differences(answers: Mapping[str, Any], peers: list[str]) -> dict[str, float]:

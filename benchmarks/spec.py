@@ -5,7 +5,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from . import data
+
+@dataclass(frozen=True)
+class Data:
+    """Training and test rows."""
+
+    X: Any
+    y: Any
+    X_test: Any
+    y_test: Any
+    fit_arguments: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)  # those that come with the data
 
 
 @dataclass(frozen=True)
@@ -40,8 +50,8 @@ class Case:
     title: str  # may name this case's fields and settings in braces
     task: Callable[..., Any]
     rows: int
+    load: Callable[[Self, Path | None, int], Data]  # with the data folder and a draw's number
     settings: Mapping[str, Any] = field(default_factory=dict)
-    load: Callable[[Case, Path | None, int], data.Data] = data.generated  # with a draw's number
     file: str | None = None  # what `load` needs in the data folder
     features: int = 10
     targets: int = 1
@@ -96,6 +106,7 @@ class Suite:
     repeat_under: float = 1.0  # seconds; work that takes longer runs once
     cut_off: bool = False  # stop a peer once it has clearly lost
     environment: Mapping[str, str] = field(default_factory=dict)
+    threads: Sequence[int] = ()  # time each row's first step on each of these counts
 
     @property
     def contestants(self) -> tuple[Contestant, ...]:

@@ -20,10 +20,14 @@ def page(text: str, suites: Sequence[Suite], results: Results) -> str:
 
 def machines(results: Results) -> str:
     rates = {row["machine"]: row["gemm"] for row in results.rows.values()}
-    return "\n\n".join(
+    paragraphs = [
         f"{results.machines[index]}. Float64 GEMM: {rate / 1e9:.0f} GFLOP/s."
         for index, rate in rates.items()
-    )
+    ]
+    outcomes = (each for row in results.rows.values() for each in row["outcomes"].values())
+    if versions := {each["version"] for each in outcomes if "version" in each}:
+        paragraphs.append(f"In interpreters of their own: {', '.join(sorted(versions))}.")
+    return "\n\n".join(paragraphs)
 
 
 def table(suite: Suite, results: Results, brief: bool = False) -> str:
@@ -31,7 +35,7 @@ def table(suite: Suite, results: Results, brief: bool = False) -> str:
     cases = [case for case in suite.cases if suite.key(case) in results.rows]
     if not cases:
         return "Not measured."
-    rows = {case.name: results.rows[suite.key(case)]["outcomes"] for case in cases}
+    rows = {case.name: results.outcomes(suite.key(case)) for case in cases}
     ran = [peer for peer in suite.peers if any(peer.label in row for row in rows.values())]
     suite = replace(suite, peers=[peer for peer in ran if not (brief and peer.is_baseline)])
     labels = [contestant.label for contestant in suite.contestants]

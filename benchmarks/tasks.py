@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .data import Data, gram
+from .data import gram
 from .meter import Meter
+from .spec import Data
 
 RESIDUAL_ROWS = 200
 COVERAGE = 0.9
@@ -40,6 +41,13 @@ def fit_and_serve(model: Any, data: Data, meter: Meter) -> Any:
     return predicted
 
 
+def fit_and_cover(model: Any, data: Data, meter: Meter) -> None:
+    fit(model, data, meter)
+    if hasattr(model, "predict_interval"):
+        low, high = model.predict_interval(data.X_test, COVERAGE)
+        record_coverage(low, high, data.y_test, meter)
+
+
 def fit_and_verify(model: Any, data: Data, meter: Meter) -> None:
     """Where no peer can give a reference, check some equations of the system with NumPy."""
     fit(model, data, meter)
@@ -49,10 +57,17 @@ def fit_and_verify(model: Any, data: Data, meter: Meter) -> None:
     meter.measures["residual"] = float(np.abs(residual).max())
 
 
+def predict_one_row(predict: Any, data: Data, meter: Meter) -> Any:
+    """For a library with no fit of its own."""
+    return meter.time("fit", lambda: predict(data.X, data.y, data.X_test[:1]))
+
+
 def record_coverage(low: Any, high: Any, actual: Any, meter: Meter) -> None:
-    """The share of rows inside their intervals: in all, and in each fifth by the midpoint."""
+    """The shares of rows in, below and above their intervals, and in them by fifths."""
     inside = (low <= actual) & (actual <= high)
     fifths = np.array_split(inside[np.argsort(low + high)], 5)
     meter.measures["coverage"] = float(inside.mean())
+    meter.measures["below"] = float(np.mean(actual < low))
+    meter.measures["above"] = float(np.mean(actual > high))
     meter.measures["fifths"] = [float(fifth.mean()) for fifth in fifths]
     meter.measures["width"] = float(np.mean(high - low))

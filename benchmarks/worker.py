@@ -1,6 +1,7 @@
 """What runs in a contestant's process."""
 
 import os
+import pickle
 import pkgutil
 import platform
 import sys
@@ -17,16 +18,39 @@ import psutil
 import threadpoolctl
 from scipy.linalg.blas import dgemm
 
-from .meter import Meter
+from .meter import CutOffError, Meter
 from .spec import Case, Contestant
 
 WARM_UP_ROWS = 200
 SETTLE_SECONDS = 0.1  # idle OpenBLAS threads spin about this long, and would share the cores
 GEMM_SIZE = 3_000
 GEMM_SECONDS = 8  # makes it the best of several products, on slow machines too
-PACKAGES = ("numpy", "scipy", "scikit-learn", "catboost", "xrfm", "himalaya", "higp", "kernelforge")
+PACKAGES = ("numpy", "scipy", "scikit-learn", "xrfm", "himalaya", "kernelforge")
 
 _warm: set[tuple[str, str]] = set()
+
+
+class FailureError(Exception):
+    """Why a contestant gave no result, in the words of its cell in the table."""
+
+
+def serve() -> None:
+    """Make each call that comes on standard input, and send back its result or its failure."""
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a library prints
+    while sys.stdin.buffer.peek():
+        call = pickle.load(sys.stdin.buffer)
+        try:
+            reply = call()
+        except ModuleNotFoundError as error:
+            reply = FailureError(f"{error.name} is not installed")
+        except CutOffError as error:
+            reply = FailureError(str(error))
+        except Exception as error:
+            print(f"  {error!r}", file=sys.stderr)
+            reply = FailureError(f"raised {type(error).__name__}")
+        pickle.dump(reply, replies)
+        replies.flush()
 
 
 def use_cykrr_in(folder: Path) -> None:
@@ -77,6 +101,10 @@ def gemm_rate() -> float:
     C = np.empty_like(A)
     meter.time("product", lambda: dgemm(1.0, A, A, c=C, overwrite_c=True))
     return 2 * GEMM_SIZE**3 / meter.seconds["product"]
+
+
+def version(package: str) -> str:
+    return f"{package} {metadata.version(package)} on Python {platform.python_version()}"
 
 
 def machine() -> str:

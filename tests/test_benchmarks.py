@@ -1,26 +1,33 @@
 """The benchmark harness's logic. No assertion here depends on how fast anything runs."""
 
 import os
+import pickle
+import pkgutil
 import re
+import signal
 import time
+import tomllib
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from sklearn.metrics import mean_pinball_loss
 
 ROOT = Path(__file__).parent.parent
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(ROOT)
-    from benchmarks import chart, data, measures, tables, tasks, worker
+    from benchmarks import chart, data, measures, processes, simulators, tables, tasks, worker
     from benchmarks.__main__ import run, select
     from benchmarks.adapters import cykrr as ours
     from benchmarks.adapters import lapack
     from benchmarks.meter import CutOffError, Meter
     from benchmarks.results import Results
-    from benchmarks.runner import BLAS_OVERRIDES, Runner, differences
+    from benchmarks.runner import OVERRIDES, Runner, differences
     from benchmarks.spec import BASELINE, FLOOR, Contestant, Suite
     from benchmarks.suites import SUITES, real_tables
     from benchmarks.suites.common import CYKRR, SCRIPT, SKLEARN, SPEED, generated
@@ -57,8 +64,7 @@ def results():
 
 @pytest.fixture
 def runner(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT)
-    for name in BLAS_OVERRIDES:
+    for name in OVERRIDES:
         monkeypatch.setenv(name, "512")
     with closing(Runner(None, repeat=False, timeout=60)) as runner:
         yield runner
@@ -104,7 +110,8 @@ def test_the_lowest_fifth_is_taken_after_the_mean_over_draws():
     for meter, missed in zip(draws, (0, 9), strict=True):
         tasks.record_coverage(centres - 1, centres + 1, centres + 5 * (centres == missed), meter)
     outcome = worker.mean([meter.measures for meter in draws])
-    assert outcome == {"coverage": 0.9, "fifths": [0.75, 1, 1, 1, 0.75], "width": 2}
+    shares = {"coverage": 0.9, "below": 0, "above": 0.1, "fifths": [0.75, 1, 1, 1, 0.75]}
+    assert outcome == shares | {"width": 2}
     assert measures.value({CYKRR.label: outcome}, CYKRR, CYKRR, "lowest fifth") == 0.75
 
 
@@ -198,13 +205,19 @@ def test_reference_is_the_first_peer_that_answered():
     assert differences({"ours": [1.0]}, ["first"]) == {}
 
 
-def test_meter_cuts_off_endless_work():
+@pytest.mark.parametrize("handler", [signal.default_int_handler, signal.SIG_IGN])
+def test_meter_cuts_off_endless_work(handler, request):
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, handler))
+    )
+
     def endless():
         while True:
             time.sleep(0.001)
 
     with pytest.raises(CutOffError, match=r"over 0\.01 s"):
         Meter(limit=0.01).time("fit", endless)
+    assert signal.getsignal(signal.SIGINT) == handler
 
 
 def test_failures_are_reported_and_the_rest_still_run(runner):
@@ -221,23 +234,68 @@ def test_failures_are_reported_and_the_rest_still_run(runner):
 
 def test_the_baseline_is_the_cykrr_in_the_given_folder(runner, tmp_path):
     (tmp_path / "cykrr").mkdir()
-    (tmp_path / "cykrr" / "__init__.py").write_text("def KRRModel(**_): return 'earlier'")
+    (tmp_path / "cykrr" / "__init__.py").write_text("BUILD = 'earlier'")
     runner.baseline = tmp_path
-    case = replace(SMALL, task=lambda model, _, meter: meter.measures.update(model=model))
-    outcomes = runner.run(Suite("s", BASELINE, [], [], 1), case)
-    assert outcomes[BASELINE.label]["model"] == "earlier"
+    assert runner.call(BASELINE.library, {}, pkgutil.resolve_name, "cykrr:BUILD") == "earlier"
 
 
 @pytest.mark.parametrize(
-    ("task", "timeout", "failure"),
-    [
-        (lambda *_: os._exit(1), 60, "crashed"),
-        (lambda *_: time.sleep(60), 0.1, "timed out at 0.1 s"),
-    ],
+    ("call", "timeout", "failure"),
+    [((os._exit, 1), 60, "crashed"), ((time.sleep, 60), 0.1, "timed out at 0.1 s")],
 )
-def test_a_lost_process_is_reported_and_replaced(runner, task, timeout, failure):
-    suite = Suite("s", SCRIPT, [], [], 1)
+def test_a_lost_process_is_reported_and_replaced(runner, call, timeout, failure):
     runner.timeout = timeout
-    assert runner.run(suite, replace(SMALL, task=task)) == {SCRIPT.label: {"failure": failure}}
+    with pytest.raises(worker.FailureError, match=failure):
+        runner.call("lapack", {}, *call)
     runner.timeout = 60
-    assert "seconds" in runner.run(suite, SMALL)[SCRIPT.label]
+    assert runner.call("lapack", {}, os.write, 1, b"what a library prints") == 21
+
+
+def test_every_row_can_be_sent_to_another_interpreter():
+    for suite in SUITES:
+        sent = pickle.loads(pickle.dumps((suite.contestants, suite.cases)))
+        assert [case.name for case in sent[1]] == [case.name for case in suite.cases]
+
+
+def test_each_older_peer_has_a_dependency_group():
+    groups = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["dependency-groups"]
+    assert all(peer in groups[peer] for peer in processes.OLDER_PYTHONS)
+
+
+def test_a_row_runs_on_each_count_of_threads(runner):
+    def call(library, environment, *_):
+        return {"seconds": {"fit": 6 / int(environment["OMP_NUM_THREADS"]), "predict": 9}}, None
+
+    runner.call = call
+    outcomes = runner.run(Suite("s", SCRIPT, [], [], 1, threads=[1, 2, 3]), SMALL)
+    seconds = {"threads: 1": 6, "threads: 2": 3, "threads: 3": 2}
+    assert outcomes == {SCRIPT.label: {"seconds": seconds, "speed-up": 3}}
+
+
+def test_kept_peers_run_again_only_where_they_failed(results, runner, tmp_path):
+    runner.call = lambda *call: "A machine" if worker.machine in call else (fit(7.0), None)
+    runner.gemm_rate = lambda _: 1e9
+    run([SUITE.with_cases([LARGE])], runner, results, tmp_path / "r", 10, keep_peers=True)
+    expected = {CYKRR.label: fit(7.0), SKLEARN.label: fit(1.0, 0.8), SCRIPT.label: fit(7.0)}
+    assert results.outcomes(SUITE.key(LARGE)) == expected
+
+
+def test_the_best_peer_is_never_the_baseline():
+    everyone = SUITE.contestants
+    outcomes = {c.label: fit(1, error) for c, error in zip(everyone, [3, 4, 2, 1], strict=True)}
+    found = [measures.value(outcomes, CYKRR, each, measures.OVER_BEST) for each in everyone]
+    assert found == [1.5, None, None, 0.5]
+
+
+def test_pinball_loss_matches_scikit_learn():
+    rows, meter = data.generated(SMALL, None, 0), Meter()
+    model = Mock(predict_quantiles=lambda X, _: X[:, :1] + [-1, 2])
+    real_tables.fit_quantiles(model, rows, meter)
+    bounds = zip(model.predict_quantiles(rows.X_test, None).T, real_tables.QUANTILES, strict=True)
+    expected = np.mean([mean_pinball_loss(rows.y_test, bound, alpha=q) for bound, q in bounds])
+    assert meter.measures["pinball loss"] == pytest.approx(expected)
+
+
+def test_simulators_have_their_known_minima():
+    assert simulators.branin(np.pi, 2.275) == pytest.approx(0.397887, abs=1e-6)
+    assert simulators.hartmann_3([0.114614], [0.555649], [0.852547]) == pytest.approx(-3.86278)

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import multiprocessing
 from pathlib import Path
 from typing import Any, Self
 
@@ -110,8 +109,6 @@ def lu() -> Any:
 def on_dask(workers: int, **settings: Any) -> Any:
     from dask.distributed import LocalCluster
 
-    # Dask's workers inherit the default start method, and do not know the runner's.
-    multiprocessing.set_start_method("spawn", force=True)
     return model(**settings), lambda: LocalCluster(
         n_workers=workers,
         threads_per_worker=1,

@@ -1,6 +1,7 @@
 """scikit-learn."""
 
 import pickle
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,6 +26,7 @@ MOST_DUMMIES = 70  # for one column
 FEWEST_ROWS = 5  # of a category that gets a dummy of its own
 MOST_CATEGORIES = 255  # HistGradientBoosting's limit
 CHUNK_ROWS = 2_000
+RESTARTS = 5
 
 
 def model(kernel: str, alpha: Any, gamma: float | None = None) -> Any:
@@ -137,6 +139,23 @@ class TunedProcess:
 
     def predict_interval(self, X: Any, coverage: float) -> tuple[Any, Any]:
         return norm.interval(coverage, *self.predict(X, return_std=True))
+
+
+class Emulator(TunedProcess):
+    """The same without noise, on standardised inputs, and from several starts."""
+
+    def __init__(self, nu: float) -> None:
+        self.kernel = kernels.RBF if nu == np.inf else partial(kernels.Matern, nu=nu)
+
+    def fit(self, X: Any, y: Any) -> Self:
+        process = GaussianProcessRegressor(
+            1.0 * self.kernel(np.ones(X.shape[1]), (1e-2, 1e3)),
+            n_restarts_optimizer=RESTARTS,
+            normalize_y=True,
+            random_state=0,
+        )
+        self.predict = make_pipeline(StandardScaler(), process).fit(X, y).predict
+        return self
 
 
 class TableScript:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from ..spec import Contestant, Suite
 from . import (
     classification,
+    cores,
+    emulation,
     exact,
     interfaces,
     job,
@@ -41,6 +43,8 @@ SUITES = [
     job.JOB,
     job.SMALL,
     real_tables.TABLES,
+    emulation.SIMULATORS,
+    cores.BUSY,
     exact.SLOW,
     exact.SLOW_LARGE,
     job.LARGE,
@@ -54,6 +58,8 @@ SUITES = [
     tuning.MOLECULES,
     classification.CLASSES,
     uncertainty.HARD,
+    uncertainty.SKEWED,
+    uncertainty.ESTIMATES,
     uncertainty.EFFECTS,
     learning.ADD_ROWS,
     learning.ACTIVE,
@@ -63,7 +69,10 @@ SUITES = [
     tuning.BANDED,
     planner.PLANNER,
     at_avx2(exact.SLOW, 75, SKLEARN, exact.HIGP),
+    real_tables.SMALLER,
     real_tables.LARGER,
+    real_tables.LARGEST,
+    real_tables.PINBALL,
     real_tables.SMALL_COVERAGE,
     exact.HUGE,
     uncertainty.STD,
@@ -78,4 +87,5 @@ SUITES = [
     at_avx2(planner.PLANNER, 260),
     at_avx2(job.LARGE, 100),
     at_avx2(exact.HUGE, 240),
+    *cores.SCALING,
 ]

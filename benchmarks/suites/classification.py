@@ -7,15 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Data
 from ..measures import losses, over_rows, total_time
 from ..meter import Meter
-from ..spec import Case, Contestant, Suite
-from .real_tables import BY_NAME, MOST_TEST_ROWS, shuffled
+from ..spec import Case, Contestant, Data, Suite
+from .real_tables import BY_NAME, MOST_TEST_ROWS, SPLITS, Table, csv, shuffled
 
 ROWS = 1_200
-SMALL_DRAWS = 3  # where one split leaves under 200 test rows
 LOSS = "relative log loss"
+KIDNEY = csv(
+    "kidney.csv",
+    400,
+    "classification",
+    "id",
+    na_values="\t?",
+    converters={"classification": str.strip},
+)
 
 
 def classify(model: Any, data: Data, meter: Meter) -> None:
@@ -35,21 +41,27 @@ def load_bundled(name: str, case: Case, folder: Path | None, draw: int) -> Data:
     return shuffled(case, X, y.to_numpy(), draw)
 
 
-def bundled(name: str, draws: int = 1) -> Case:
-    load, title = partial(load_bundled, name), name.replace("_", " ")
-    return Case(title, classify, ROWS, load=load, draws=draws, on_page=False)
+def load_binned(name: str, edges: list[float], case: Case, folder: Path, draw: int) -> Data:
+    X, y = BY_NAME[name].read(folder)
+    return shuffled(case, X, np.digitize(y, edges), draw)
+
+
+def row(title: str, load: Any, file: str | None = None) -> Case:
+    sizes = {"test_rows": MOST_TEST_ROWS, "draws": SPLITS}
+    return Case(title, classify, ROWS, load, file=file, on_page=False, **sizes)
+
+
+def bundled(name: str) -> Case:
+    return row(name.replace("_", " "), partial(load_bundled, name))
 
 
 def binned(name: str, *edges: float) -> Case:
     """A regression table, whose classes are the ranges of the target between `edges`."""
-    table = BY_NAME[name]
+    return row(name, partial(load_binned, name, edges), BY_NAME[name].file)
 
-    def load(case: Case, folder: Path, draw: int) -> Data:
-        X, y = table.read(folder)
-        return shuffled(case, X, np.digitize(y, edges), draw)
 
-    rows = {"rows": ROWS, "test_rows": MOST_TEST_ROWS}
-    return Case(name, classify, load=load, file=table.file, on_page=False, **rows)
+def labelled(name: str, table: Table) -> Case:
+    return row(name, table.load, table.file)
 
 
 CLASSES = Suite(
@@ -57,16 +69,19 @@ CLASSES = Suite(
     Contestant("cykrr", "cykrr:classifier"),
     [Contestant("CatBoost", "catboost:Classifier"), Contestant("tuned `SVC`", "sklearn:TunedSVC")],
     [
-        bundled("wine", SMALL_DRAWS),
-        bundled("iris", SMALL_DRAWS),
-        bundled("breast_cancer", SMALL_DRAWS),
+        bundled("wine"),
+        bundled("iris"),
+        bundled("breast_cancer"),
         bundled("digits"),
         binned("red wine", 7),
         binned("white wine", 6, 7),
         binned("abalone", 9, 11),
         binned("student", 10),
+        binned("insurance", 45_000),  # a rare class
+        labelled("loan", csv("loan.csv", 614, "Loan_Status", "Loan_ID")),
+        labelled("kidney", KIDNEY),  # the classes separate
     ],
-    seconds=70,
+    seconds=150,
     lines=["accuracy", "log loss"],
     summaries=[
         over_rows("Mean of {count}", "accuracy", mean),

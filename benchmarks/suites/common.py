@@ -5,10 +5,11 @@ from typing import Any
 
 from .. import data, tasks
 from ..measures import over_rows
-from ..spec import Case, Contestant
+from ..spec import BASELINE, Case, Contestant
 
 CYKRR = Contestant("cykrr", "cykrr:model")
 SEARCH = Contestant("cykrr", "cykrr:search")
+SEARCH_BASELINE = Contestant(BASELINE.label, SEARCH.adapter)
 SKLEARN = Contestant("scikit-learn", "sklearn:model")
 SCRIPT = Contestant("LAPACK script", "lapack:script")
 
@@ -45,7 +46,7 @@ def tuned(name: str, kernel: str, **more: Any) -> dict[str, Any]:
 
 
 def generated(rows: int, task: Any = tasks.fit, title: str = "n = {rows:,}", **more: Any) -> Case:
-    return Case(title, task, rows, **{"settings": settings()} | more)
+    return Case(title, task, rows, **{"load": data.generated, "settings": settings()} | more)
 
 
 def public(name: str, kernel: str, rows: int, task: Any = tasks.fit, **more: Any) -> Case:

@@ -5,15 +5,9 @@ from typing import Any
 import numpy as np
 
 from .. import tasks
-from ..data import Data
 from ..meter import Meter
-from ..spec import BASELINE, FLOOR, Case, Contestant, Suite
+from ..spec import BASELINE, FLOOR, Contestant, Data, Suite
 from .common import CYKRR, SCRIPT, SKLEARN, SPEED, generated, public, settings
-
-
-def predict_one_row(predict: Any, data: Data, meter: Meter) -> Any:
-    """For a library with no fit of its own."""
-    return meter.time("fit", lambda: predict(data.X, data.y, data.X_test[:1]))
 
 
 def lu_factor(routines: Any, data: Data, meter: Meter) -> Any:
@@ -25,7 +19,7 @@ def lu_factor(routines: Any, data: Data, meter: Meter) -> Any:
     return solve(factors, A @ data.y)
 
 
-HIGP = Contestant("HiGP", "higp:solver", task=predict_one_row)
+HIGP = Contestant("HiGP", "higp:solver", task=tasks.predict_one_row)
 
 # Where the kernel's spectrum decays slowly, so that no low rank will do.
 SLOW = Suite(
@@ -119,7 +113,7 @@ LU = Suite(
     "lu",
     Contestant("cykrr", "cykrr:lu"),
     [Contestant("SciPy", "lapack:lu")],
-    [Case("n = {rows:,}", lu_factor, rows) for rows in (1_000, 4_000)],
+    [generated(rows, lu_factor, settings={}) for rows in (1_000, 4_000)],
     seconds=6,
     columns=["difference"],
 )

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Data
 from ..meter import Meter
-from ..spec import BASELINE, Case, Contestant, Suite
+from ..spec import BASELINE, Case, Contestant, Data, Suite
 from .common import CYKRR, SKLEARN, generated
 
 CATEGORIES = (3, 8, 20)  # of each text column

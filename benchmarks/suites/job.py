@@ -4,9 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from .. import tasks
-from ..data import Data
 from ..meter import Meter
-from ..spec import Case, Contestant, Suite
+from ..spec import Case, Contestant, Data, Suite
 from .common import SPEED, public, tuned
 
 NEW_ROWS = 2_000
@@ -40,6 +39,7 @@ def headline(case: Case) -> Case:
 
 
 OURS = Contestant("cykrr: tune, fit, intervals", "cykrr:automatic")
+SCRIPT_FIT = one_fit("LAPACK script", "lapack:script")
 SKLEARN_FIT = one_fit("scikit-learn", "sklearn:model")
 CATBOOST_FIT = one_fit("CatBoost", "catboost:on_arrays")
 MEASURES = {"lines": ["test RMSE"], "columns": ["coverage", "intervals over predict"]}
@@ -47,7 +47,7 @@ MEASURES = {"lines": ["test RMSE"], "columns": ["coverage", "intervals over pred
 JOB = Suite(
     "job",
     OURS,
-    [one_fit("LAPACK script", "lapack:script"), SKLEARN_FIT, CATBOOST_FIT],
+    [SCRIPT_FIT, SKLEARN_FIT, CATBOOST_FIT],
     [
         headline(row("protein", "laplacian", 12_000)),
         headline(row("kin40k", "rbf", 12_000, without=[SKLEARN_FIT])),

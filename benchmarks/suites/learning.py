@@ -3,9 +3,8 @@
 from typing import Any
 
 from .. import tasks
-from ..data import Data
 from ..meter import Meter
-from ..spec import BASELINE, Contestant, Suite
+from ..spec import BASELINE, Contestant, Data, Suite
 from .common import CYKRR, generated, public
 
 BATCH = 5

@@ -3,9 +3,8 @@
 from typing import Any
 
 from .. import data, tasks
-from ..data import Data
 from ..meter import Meter
-from ..spec import BASELINE, Case, Contestant, Suite
+from ..spec import BASELINE, Case, Contestant, Data, Suite
 from .common import CYKRR, generated, settings
 
 DASK_CHUNKS = 20

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from .. import tasks
-from ..data import Data
 from ..measures import near_best
 from ..meter import Meter
-from ..spec import Case, Suite
+from ..spec import Case, Data, Suite
 from .common import CYKRR, SPEED, solver
 
 FIRST_SEED = 2_000_000  # beyond those that `fit_planner` fits to and checks on

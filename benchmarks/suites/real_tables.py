@@ -1,24 +1,26 @@
 """Real tables as pandas reads them, with default settings, beside boosted trees and xRFM."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import mean, median
+from statistics import geometric_mean, mean, median
 from typing import Any
 
 import numpy as np
 
 from .. import tasks
-from ..data import Data
-from ..measures import losses, over_rows, total_time
+from ..measures import by_halves, losses, over_rows, total_time
 from ..meter import Meter
-from ..spec import Case, Contestant, Suite, Summary
-from .common import SEARCH
+from ..spec import Case, Contestant, Data, Suite
+from .common import SEARCH, SEARCH_BASELINE
 
 TRAINING_SHARE = 0.7  # at most
 MOST_TEST_ROWS = 4_000
 ROWS_FOR_FIFTHS = 1_000  # with 200 rows in a fifth, chance moves its coverage by 2 points
+SPLITS = 3
 MOST_DRAWS = 8
+QUANTILES = [0.05, 0.95]
 ERROR = "relative test RMSE"
 
 
@@ -101,17 +103,19 @@ BY_NAME = {name: table for half in HALVES.values() for name, table in half.items
 ON_PAGE = ("hour", "taxis", "cardekho")  # dates, many categories, and numbers with units
 
 
-def fit_and_cover(model: Any, data: Data, meter: Meter) -> None:
-    tasks.fit(model, data, meter)
-    if hasattr(model, "predict_interval"):
-        low, high = model.predict_interval(data.X_test, tasks.COVERAGE)
-        tasks.record_coverage(low, high, data.y_test, meter)
-
-
-def cases(rows: int) -> list[Case]:
-    common = {"task": fit_and_cover, "rows": rows, "test_rows": MOST_TEST_ROWS}
+def cases(rows: int, task: Callable[..., Any], on_page: Sequence[str] = ()) -> list[Case]:
+    common = {"test_rows": MOST_TEST_ROWS, "draws": SPLITS}
     return [
-        Case(name, load=table.load, file=table.file, group=half, on_page=name in ON_PAGE, **common)
+        Case(
+            name,
+            task,
+            rows,
+            table.load,
+            file=table.file,
+            group=half,
+            on_page=name in on_page,
+            **common,
+        )
         for half, tables in HALVES.items()
         for name, table in tables.items()
     ]
@@ -124,16 +128,17 @@ def rows_left(case: Case) -> int:
 
 def once(model: Any, data: Data, meter: Meter) -> None:
     """One draw of a small table has too few test rows for fifths: `SMALL_COVERAGE` has those."""
-    fit_and_cover(model, data, meter)
+    tasks.fit_and_cover(model, data, meter)
     if len(data.y_test) < ROWS_FOR_FIFTHS:
         meter.measures.pop("fifths", None)
 
 
-def errors(title: str, group: str | None = None) -> list[Summary]:
-    return [
-        over_rows(f"{title}: median", ERROR, median, group),
-        over_rows(f"{title}: worst", ERROR, max, group),
-    ]
+def fit_quantiles(model: Any, data: Data, meter: Meter) -> None:
+    meter.time("fit", lambda: model.fit(data.X, data.y))
+    predicted = model.predict_quantiles(data.X_test, QUANTILES)
+    misses = data.y_test[:, None] - predicted
+    meter.measures["pinball loss"] = float(np.mean(misses * (np.array(QUANTILES) - (misses < 0))))
+    tasks.record_coverage(*predicted.T, data.y_test, meter)
 
 
 COVERAGE = [
@@ -152,14 +157,14 @@ TABLES = Suite(
         Contestant("CatBoost on dummies", "catboost:on_dummies"),
         BOOSTING,
         Contestant("xRFM", "xrfm:Regressor"),
+        SEARCH_BASELINE,
     ],
-    [replace(case, task=once) for case in cases(1_200)],
-    seconds=260,
+    cases(1_200, once, ON_PAGE),
+    seconds=400,
     lines=[ERROR, "coverage", "lowest fifth"],
     summaries=[
-        *errors("All {count}"),
-        *errors("Development half", "development"),
-        *errors("Unseen half", "unseen"),
+        *by_halves(ERROR, {"median": median, "worst": max}),
+        over_rows("Geometric mean", ERROR, geometric_mean),
         losses(ERROR, 0.05),
         total_time(),
         *COVERAGE,
@@ -167,12 +172,36 @@ TABLES = Suite(
     repeat_under=0,
 )
 
-LARGER = replace(
-    TABLES,
-    name="tables-3000",
-    peers=[CATBOOST, BOOSTING],
-    cases=[replace(c, on_page=False) for c in cases(3_000) if BY_NAME[c.name].rows > 4_500],
-    seconds=85,
+
+def tables_of(rows: int, seconds: float, least: int = 0) -> Suite:
+    """The tables of at least `least` rows, with another number of them for training."""
+    return replace(
+        TABLES,
+        name=f"tables-{rows}",
+        peers=[CATBOOST, BOOSTING, SEARCH_BASELINE],
+        cases=[case for case in cases(rows, once) if BY_NAME[case.name].rows >= least],
+        seconds=seconds,
+    )
+
+
+SMALLER = tables_of(300, 170)
+LARGER = tables_of(3_000, 150, least=4_500)
+LARGEST = tables_of(10_000, 180, least=15_000)
+
+PINBALL = Suite(
+    "quantiles",
+    SEARCH,
+    [Contestant("CatBoost's quantile models", "catboost:Quantiles", {"quantiles": QUANTILES})],
+    cases(1_200, fit_quantiles),
+    seconds=400,
+    lines=["relative pinball loss", "below", "above"],
+    summaries=[
+        *by_halves("relative pinball loss", {"median": median, "worst": max}),
+        over_rows("Mean", "below", mean),
+        over_rows("Mean", "above", mean),
+        total_time(),
+    ],
+    repeat_under=0,
 )
 
 SMALL_COVERAGE = Suite(
@@ -180,8 +209,8 @@ SMALL_COVERAGE = Suite(
     SEARCH,
     [],
     [
-        replace(case, draws=min(math.ceil(ROWS_FOR_FIFTHS / rows), MOST_DRAWS), on_page=False)
-        for case in cases(1_200)
+        replace(case, draws=min(math.ceil(ROWS_FOR_FIFTHS / rows), MOST_DRAWS))
+        for case in cases(1_200, tasks.fit_and_cover)
         if (rows := rows_left(case)) < ROWS_FOR_FIFTHS
     ],
     seconds=45,

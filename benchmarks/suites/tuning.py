@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from .. import data, tasks
-from ..data import Data
 from ..meter import Meter
-from ..spec import BASELINE, Case, Contestant, Suite
+from ..spec import BASELINE, Case, Contestant, Data, Suite
 from .common import SEARCH, generated
 
 # The mean test RMSE of a Gaussian process with one scale per feature, over the same ten folds.

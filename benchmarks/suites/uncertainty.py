@@ -1,7 +1,6 @@
 """Whether intervals cover where that is hard, and the speed of standard deviations."""
 
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,18 +9,16 @@ from typing import Any
 import numpy as np
 
 from .. import data, tasks
-from ..data import Data
+from ..measures import over_rows
 from ..meter import Meter
-from ..spec import BASELINE, Case, Contestant, Suite
-from .common import CYKRR, SEARCH, generated
+from ..simulators import HALVES
+from ..spec import BASELINE, Case, Contestant, Data, Suite
+from .common import CYKRR, SEARCH, SEARCH_BASELINE, generated
 
 Z_95 = 1.96
 GROUP_ROWS = 5
 DRAWS = 20
-
-# The ranges of the borehole function's inputs, in the order in which `borehole` names them.
-BOREHOLE_LOW = [0.05, 100, 63_070, 990, 63.1, 700, 1_120, 9_855]
-BOREHOLE_HIGH = [0.15, 50_000, 115_600, 1_110, 116, 820, 1_680, 12_045]
+BOREHOLE = HALVES["development"]["borehole"]
 
 
 def cover_from_file(model: Any, rows: Data, meter: Meter) -> None:
@@ -34,6 +31,11 @@ def cover_from_file(model: Any, rows: Data, meter: Meter) -> None:
         loaded = cykrr.load(Path(folder, "model"))
         low, high = loaded.predict_interval(rows.X_test, tasks.COVERAGE)
     tasks.record_coverage(low, high, rows.y_test, meter)
+
+
+def estimate_error(model: Any, rows: Data, meter: Meter) -> None:
+    tasks.fit_and_cover(model, rows, meter)
+    meter.measures["estimated over real error"] = model.best_error_ / meter.measures["test RMSE"]
 
 
 def cover_effects(model: Any, rows: Data, meter: Meter) -> None:
@@ -58,14 +60,11 @@ def curved(case: Case, folder: Path | None, draw: int) -> Data:
     return data.split(case, X, np.sin(2 * X[:, 0]) + X[:, 1] + 0.3 * rng.normal(size=count))
 
 
-def borehole(case: Case, folder: Path | None, draw: int) -> Data:
-    """The flow of water through a borehole, a usual test of emulators. It has no noise."""
-    shape = case.rows + case.test_rows, len(BOREHOLE_LOW)
-    X = np.random.default_rng(draw).uniform(BOREHOLE_LOW, BOREHOLE_HIGH, shape)
-    radius, reach, upper, upper_head, lower, lower_head, length, conductivity = X.T
-    log = np.log(reach / radius)
-    resistance = log * (1 + upper / lower) + 2 * length * upper / (radius**2 * conductivity)
-    return data.split(case, X, 2 * np.pi * upper * (upper_head - lower_head) / resistance)
+def skewed(noise: float, case: Case, folder: Path | None, draw: int) -> Data:
+    """The target's logarithm is one feature, plus normal noise."""
+    rng = np.random.default_rng(draw)
+    X = rng.normal(size=(case.rows + case.test_rows, case.features))
+    return data.split(case, X, rng.lognormal(X[:, 0], noise))
 
 
 def prices(case: Case, folder: Path | None, draw: int) -> Data:
@@ -87,7 +86,7 @@ def grouped(rows: Data) -> Data:
     return replace(rows, X=X, y=y, fit_arguments={"groups": groups})
 
 
-def known_effects(noise: Callable[[Any], Any], case: Case, folder: Path | None, draw: int) -> Data:
+def known_effects(noise: float, growth: float, case: Case, folder: Path | None, draw: int) -> Data:
     """Two correlated features, an idle one, a dummy that interacts, and a weak one."""
     rng = np.random.default_rng(draw)
     a, b, idle, weak = rng.normal(size=(4, case.rows))
@@ -95,10 +94,8 @@ def known_effects(noise: Callable[[Any], Any], case: Case, folder: Path | None, 
     dummy = rng.random(case.rows) < 0.3
     y = np.sin(2 * a) + 0.5 * (b + 1) ** 2 + dummy * (2 + a) + 0.05 * weak
     effects = [np.mean(2 * np.cos(2 * a) + dummy), np.mean(b + 1), 0, np.mean(2 + a), 0.05]
-    return Data(np.column_stack([a, b, idle, dummy, weak]), rng.normal(y, noise(a)), None, effects)
-
-
-SEARCH_BASELINE = Contestant(BASELINE.label, "cykrr:search")
+    y = rng.normal(y, noise + growth * np.abs(a))
+    return Data(np.column_stack([a, b, idle, dummy, weak]), y, None, effects)
 
 
 def hard(title: str, rows: int, load: Any = curved, **more: Any) -> Case:
@@ -116,7 +113,9 @@ HARD = Suite(
         hard("{rows} groups of five; new groups", 100, form=grouped),
         hard("{rows} rows, each twice", 300, form=doubled),
         hard("`per_feature`, {rows} × 20", 50, features=20, settings={"per_feature": True}),
-        hard("`per_feature`, borehole, n = {rows}", 40, borehole, settings={"per_feature": True}),
+        hard(
+            "`per_feature`, borehole, n = {rows}", 40, BOREHOLE.load, settings={"per_feature": True}
+        ),
     ],
     seconds=35,
     lines=["relative width"],
@@ -124,17 +123,54 @@ HARD = Suite(
     repeat_under=0,
 )
 
-NOISES = {
-    "even noise": lambda a: 0.5,
-    "little noise": lambda a: 0.05,
-    "uneven noise": lambda a: 0.2 + 0.5 * np.abs(a),
-}
+SKEWED = Suite(
+    "skewed",
+    SEARCH,
+    [SEARCH_BASELINE],
+    [
+        hard(
+            f"log-normal noise of {noise}, n = {{rows:,}}",
+            rows,
+            partial(skewed, noise),
+            draws=10,
+            without=[],
+        )
+        for noise, rows in [(0.3, 300), (0.8, 300), (0.8, 1_200)]
+    ],
+    seconds=15,
+    lines=["below", "above", "relative width"],
+    repeat_under=0,
+)
+
+ESTIMATE = "estimated over real error"
+ESTIMATES = Suite(
+    "estimates",
+    SEARCH,
+    [],
+    [
+        Case(
+            "{rows:,} × {features:,}", estimate_error, rows, curved, features=features, draws=draws
+        )
+        for rows, draws in [(100, 10), (300, 5), (1_000, 3), (10_000, 1)]
+        for features in (2, 20, 100, 500, 1_000)
+    ],
+    seconds=200,
+    columns=["test RMSE", ESTIMATE, "coverage"],
+    summaries=[
+        over_rows(title, measure, statistic)
+        for measure in (ESTIMATE, "coverage")
+        for title, statistic in [("Lowest", min), ("Highest", max)]
+    ],
+    repeat_under=0,
+)
+
+NOISES = {"even noise": (0.5, 0), "little noise": (0.05, 0), "uneven noise": (0.2, 0.5)}
 EFFECTS = Suite(
     "effects",
     SEARCH,
     [],
     [
-        Case(title, cover_effects, 300, load=partial(known_effects, noise), draws=DRAWS)
+        Case(title, cover_effects, 300, load=partial(known_effects, *noise), draws=DRAWS)
         for title, noise in NOISES.items()
     ],
     seconds=20,
