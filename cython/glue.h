@@ -10,25 +10,43 @@
 #endif
 
 /* A loop that is specialised by a constant argument is fast only if it really is inlined. */
-#if defined(__GNUC__)
 #undef CYTHON_INLINE
+#if defined(_MSC_VER)
+#define CYTHON_INLINE __forceinline
+#else
 #define CYTHON_INLINE inline __attribute__((always_inline))
 #endif
 
-#if defined(_M_X64)
-#define NOMINMAX
-#define WIN32_LEAN_AND_MEAN
-#include <windows.h>
-#define cpu_has_avx2() IsProcessorFeaturePresent(PF_AVX2_INSTRUCTIONS_AVAILABLE)
-#define cpu_has_avx512() IsProcessorFeaturePresent(PF_AVX512F_INSTRUCTIONS_AVAILABLE)
-#define cpu_is_amd() 0
-#elif defined(__x86_64__)
-#define cpu_has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-#define cpu_has_avx512() (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+/* CPUID says what the CPU has, and XGETBV which registers the operating system saves. */
+#if defined(__x86_64__) /* GCC, Clang and clang-cl */
+#define ask_cpu(r, leaf) \
+    __asm__("cpuid" : "=a"(r[0]), "=b"(r[1]), "=c"(r[2]), "=d"(r[3]) : "a"(leaf), "c"(0))
+#define ask_system(saved) __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx")
+#elif defined(_M_X64)
+#include <intrin.h>
+#define ask_cpu(r, leaf) __cpuidex((int *)r, leaf, 0)
+#define ask_system(saved) (saved = (unsigned)_xgetbv(0))
+#endif
+
+#ifdef ask_cpu
+static inline int cpu_has(unsigned features, unsigned registers) {
+    const unsigned fma_osxsave_avx = 1u << 12 | 1u << 27 | 1u << 28;
+    unsigned basic[4], extended[4], saved;
+    ask_cpu(basic, 1);
+    if ((basic[2] & fma_osxsave_avx) != fma_osxsave_avx) return 0;
+    ask_cpu(extended, 7); /* XSAVE is described by leaf 13, so this one exists */
+    ask_system(saved);
+    return (extended[1] & features) == features && (saved & registers) == registers;
+}
+#else
+#define cpu_has(features, registers) 0
+#endif
+#define cpu_has_avx2() cpu_has(1u << 5, 0x06) /* XMM and YMM */
+#define cpu_has_avx512() cpu_has(1u << 16 | 1u << 17 | 1u << 31, 0xE6) /* F, DQ, VL; also ZMM */
+
+#if defined(__x86_64__) && !defined(_WIN32)
 #define cpu_is_amd() __builtin_cpu_is("amd")
 #else
-#define cpu_has_avx2() 0
-#define cpu_has_avx512() 0
 #define cpu_is_amd() 0
 #endif
 
