@@ -13,7 +13,7 @@ if(CYKRR_OPENMP)
   find_package(OpenMP COMPONENTS C)
 endif()
 if(SKBUILD_SABI_COMPONENT)
-  set(stable_abi USE_SABI 3.11)
+  set(stable_abi USE_SABI ${SKBUILD_SABI_VERSION})
 endif()
 
 set(directives cdivision=True,wraparound=False,initializedcheck=False,auto_pickle=False)
@@ -25,24 +25,32 @@ else()
   string(APPEND directives ,boundscheck=False)
 endif()
 
-# These let the compiler vectorise sqrt and selects, and change no result. -ffast-math would, and
-# it would also flush subnormals in the whole process.
-if(NOT MSVC)
-  add_compile_options(-fno-math-errno -fno-trapping-math)
+# clang-cl takes GCC's options after a prefix. MSVC itself has other ones.
+if(MSVC)
+  set(gnu /clang:)
+endif()
+if(CMAKE_C_COMPILER_ID STREQUAL "MSVC")
+  set(avx2 /arch:AVX2 /fp:contract)
+  set(avx512 /arch:AVX512 /fp:contract)
+else()
+  set(avx2 -mavx2 -mfma)
+  set(avx512 -mavx512f -mavx512dq -mavx512vl -mfma ${gnu}-mprefer-vector-width=512)
+  # These let the compiler vectorise sqrt and selects, and change no result. -ffast-math would, and
+  # it would also flush subnormals in the whole process.
+  add_compile_options(${gnu}-fno-math-errno ${gnu}-fno-trapping-math)
 endif()
 # GCC would otherwise move the tile loops' sums out of registers, which halves their speed.
 if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
   add_compile_options(-fno-tree-loop-distribute-patterns -fno-loop-unroll-and-jam)
+  if(WIN32)  # it takes the stack to be aligned for wide vectors, which there it is not
+    add_compile_options(-Wa,-muse-unaligned-vector-move)
+  endif()
 endif()
 
 # Compiles cython/<source> into the module cykrr.<name>. Further arguments are compiler flags.
 function(add_cython_module name source)
   cython_transpile(cython/${source} LANGUAGE C MODULE_NAME cykrr.${name} OUTPUT ${name}.c
                    CYTHON_ARGS -3 -X ${directives} OUTPUT_VARIABLE c_file)
-  if(CYTHON_VERSION VERSION_LESS 3.3)
-    add_custom_command(OUTPUT ${c_file} APPEND COMMAND ${CMAKE_COMMAND} -DSOURCE=${c_file}
-                       -P ${PROJECT_SOURCE_DIR}/cython/allow_recursion.cmake)
-  endif()
   python_add_library(${name} MODULE ${c_file} WITH_SOABI ${stable_abi})
   target_include_directories(${name} PRIVATE cython)
   target_compile_options(${name} PRIVATE ${ARGN})
@@ -57,12 +65,6 @@ add_cython_module(_core_baseline core.pyx)
 check_symbol_exists(__x86_64__ "" TARGETS_X86_64)
 check_symbol_exists(_M_X64 "" TARGETS_X64)
 if(TARGETS_X86_64 OR TARGETS_X64)
-  if(MSVC)
-    add_cython_module(_core_avx2 core.pyx /arch:AVX2 /fp:contract)
-    add_cython_module(_core_avx512 core.pyx /arch:AVX512 /fp:contract)
-  else()
-    add_cython_module(_core_avx2 core.pyx -mavx2 -mfma)
-    add_cython_module(_core_avx512 core.pyx -mavx512f -mavx512dq -mavx512vl -mfma
-                      -mprefer-vector-width=512)
-  endif()
+  add_cython_module(_core_avx2 core.pyx ${avx2})
+  add_cython_module(_core_avx512 core.pyx ${avx512})
 endif()

@@ -2,16 +2,13 @@ import os
 import subprocess
 import sys
 import textwrap
-from importlib.metadata import version
 
 import pytest
 from hypothesis import settings
 
 from cykrr._runtime import run as _run
 
-# scikit-learn skips one of its estimator checks without this, and refuses it with SciPy 1.13.
-if not version("scipy").startswith("1.13."):
-    os.environ.setdefault("SCIPY_ARRAY_API", "1")
+os.environ.setdefault("SCIPY_ARRAY_API", "1")  # or scikit-learn skips one of its estimator checks
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

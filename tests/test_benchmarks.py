@@ -6,7 +6,6 @@ import pkgutil
 import re
 import signal
 import time
-import tomllib
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -21,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(ROOT)
-    from benchmarks import chart, data, measures, processes, simulators, tables, tasks, worker
+    from benchmarks import chart, data, measures, simulators, tables, tasks, worker
     from benchmarks.__main__ import run, select
     from benchmarks.adapters import cykrr as ours
     from benchmarks.adapters import lapack
@@ -255,11 +254,6 @@ def test_every_row_can_be_sent_to_another_interpreter():
     for suite in SUITES:
         sent = pickle.loads(pickle.dumps((suite.contestants, suite.cases)))
         assert [case.name for case in sent[1]] == [case.name for case in suite.cases]
-
-
-def test_each_older_peer_has_a_dependency_group():
-    groups = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["dependency-groups"]
-    assert all(peer in groups[peer] for peer in processes.OLDER_PYTHONS)
 
 
 def test_a_row_runs_on_each_count_of_threads(runner):

@@ -39,3 +39,13 @@ def test_a_scipy_with_64_bit_blas_is_refused(python):
         import cykrr
     """)
     assert "ImportError: cykrr calls BLAS with 32-bit integers" in done.stderr
+
+
+def test_a_second_copy_of_libomp_is_allowed_before_ours_starts(python):
+    done = python("""
+        import os
+        os.environ.pop("KMP_DUPLICATE_LIB_OK", None)
+        import cykrr
+        print(os.environ["KMP_DUPLICATE_LIB_OK"])
+    """)
+    assert done.stdout == "True\n"

@@ -30,8 +30,10 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.13"
-      # Apple's compiler has no OpenMP runtime. Homebrew's would tie the wheel to the newest macOS.
+          python-version: "3.15"
+      # Apple's compiler has no OpenMP runtime, and Homebrew's would tie the wheel to the newest
+      # macOS. So the wheel bundles conda-forge's, as scikit-learn's do. Their version 11 will not
+      # do: Clang 19 calls __kmpc_dispatch_deinit, which it lacks.
       - name: Install libomp
         if: runner.os == 'macOS'
         run: |
@@ -42,6 +44,16 @@ jobs:
             echo "OpenMP_ROOT=$prefix"
             echo "LDFLAGS=-Wl,-rpath,$prefix/lib"
             echo "MACOSX_DEPLOYMENT_TARGET=12.0"
+          } >> "$GITHUB_ENV"
+      # The core leaves its loops for the compiler to vectorise, and is tuned on GCC and Clang.
+      - name: Choose clang-cl
+        if: runner.os == 'Windows'
+        shell: bash
+        run: |
+          {
+            echo "CC=clang-cl"
+            echo "CMAKE_GENERATOR=Ninja"
+            echo "OpenMP_ROOT=C:/Program Files/LLVM"
           } >> "$GITHUB_ENV"
       - run: pip install cibuildwheel && cibuildwheel
       - uses: actions/upload-artifact@v7
