@@ -1,3 +1,7 @@
+import warnings
+
+import pytest
+
 import cykrr
 from cykrr._runtime import simd
 
@@ -49,3 +53,9 @@ def test_a_second_copy_of_libomp_is_allowed_before_ours_starts(python):
         print(os.environ["KMP_DUPLICATE_LIB_OK"])
     """)
     assert done.stdout == "True\n"
+
+
+@pytest.mark.parametrize("kind", [DeprecationWarning, PendingDeprecationWarning, FutureWarning])
+def test_a_deprecated_call_in_the_package_fails_a_test(kind):
+    with pytest.raises(kind):
+        warnings.warn_explicit("going away", kind, "dates.py", 1, module="cykrr._data.dates")
