@@ -3,6 +3,7 @@
 import reprlib
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -24,7 +25,7 @@ def _is_blank(label: object) -> bool:
 
 def _column(frame: Any) -> NDArray[Any]:
     cells = frame.cells(0)
-    if cells.kind in ("number", "boolean", "time"):
+    if cells.kind in ("number", "boolean", "duration", "time"):
         return np.asarray(cells.series.to_numpy())
     values, codes = cells.distinct
     labels = np.fromiter(values, object, len(values))[codes]
@@ -69,13 +70,22 @@ def _sorted(labels: NDArray[Any]) -> NDArray[Any]:
         return np.fromiter(sorted(distinct, key=repr), object)
 
 
+def _unpadded(label: object) -> object:
+    return label.strip() if isinstance(label, str) else label
+
+
 @dataclass(frozen=True)
 class Classes:
     labels: NDArray[Any]  # sorted
 
     @classmethod
     def learn(cls, labels: NDArray[Any]) -> Self:
+        """Labels that differ only in their padding are one class, in its commonest spelling."""
         found = _sorted(labels)
+        if len(set(map(_unpadded, found.tolist()))) < len(found):
+            rarest_first = reversed(Counter(labels.tolist()).most_common())
+            kept = set({_unpadded(label): label for label, _ in rarest_first}.values())
+            found = found[[label in kept for label in found.tolist()]]
         for label in found.tolist():
             if isinstance(label, float) and not label.is_integer():
                 raise ValueError(
@@ -102,7 +112,10 @@ class Classes:
         if labels.dtype.kind == self.labels.dtype.kind == "M":
             labels = labels.astype(self.labels.dtype)
         index = {label: j for j, label in enumerate(self.labels.tolist())}
-        return np.array([index.get(label, -1) for label in labels.tolist()], dtype=np.intp)
+        unpadded = {_unpadded(label): j for label, j in index.items()}
+        given = labels.tolist()  # once, since NaN is found only as the same object
+        index = {each: unpadded.get(_unpadded(each), -1) for each in set(given)} | index
+        return np.array([index[label] for label in given], dtype=np.intp)
 
     def targets(self, codes: Index) -> Array:
         """1 for a row's class and -1 for the others. Two classes need only the second's column."""

@@ -1,84 +1,84 @@
 """How a frame's columns become a model's features: learnt by `fit`, and saved with the model."""
 
-import reprlib
+import os
+import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import Any, Self
 
 import numpy as np
 
+from cykrr._data import frames
 from cykrr._data.dates import Calendar
 from cykrr._data.encoders import Categories, Dates, Encoder, Feature, Numbers, Quantity, Units
-from cykrr._data.frames import (
-    CellError,
-    Cells,
-    Frame,
-    Label,
-    Labels,
-    as_frame,
-    as_labels,
-    label_positions,
-)
-from cykrr._data.inference import learn_column
+from cykrr._data.frames import CellError, Cells, Frame, Label, Labels, Reading, as_frame, count
+from cykrr._data.inference import STRAY_SHARE, learn_column
 from cykrr._data.numerals import Notation
 from cykrr._data.validation import as_table, as_weights, is_dask
 from cykrr._types import Array, Index, Input
 
-UNSEEN_SHOWN = 5
 EXPANDED_CELLS = 1 << 19  # at a time, so that writing column by column stays within the cache
 
 _ENCODERS: dict[str, Callable[..., Encoder]] = {
     each.kind: each for each in (Numbers, Units, Dates, Categories)
 }
 _PARTS: dict[str, Callable[..., object]] = {"notation": Notation, "calendar": Calendar}
+# They are saved only where they are used, so that other encodings stay within version 2.
+_KEYS_OF_VERSION_3 = {"added", "n_strays", "duration", "zone", "offsets"}
+_KEYS_OF_VERSION_3 |= {"declared", "answers", "merged", "baseline"}
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+class StrayWarning(UserWarning):
+    """Some cells among numbers or dates were neither, and were read as blanks."""
 
 
 class Tally:
     """Counts, over any number of tables, the cells that training did not prepare the model for."""
 
     def __init__(self) -> None:
-        self.rows_filled = 0
-        self.rows_far = 0
-        self._cells: defaultdict[Label, Counter[str]] = defaultdict(Counter)
-        self._unseen: defaultdict[Label, dict[str, None]] = defaultdict(dict)
+        self.rows = self.rows_filled = self.rows_far = 0
+        self._counts: defaultdict[Label, Counter[str]] = defaultdict(Counter)
+        self._strays: defaultdict[Label, list[str]] = defaultdict(list)
 
-    def add(self, columns: list[tuple[Encoder, Cells, Array]], n_rows: int) -> None:
+    def add(self, columns: list[tuple[Encoder, Cells, Reading]], n_rows: int) -> None:
+        """Strays are refused once they outnumber training's by more than their share of rows."""
+        self.rows += n_rows
         filled, far = np.zeros((2, n_rows), dtype=bool)
-        for encoder, cells, values in columns:
-            counts, unread = self._cells[cells.label], np.isnan(values)
-            if isinstance(encoder, Quantity):
-                outside = encoder.is_far(values)
-                counts.update(blank=int(unread.sum()), far=int(outside.sum()))
-                filled |= unread
-                far |= outside
-            elif isinstance(encoder, Categories):
-                counts.update(unseen=int(unread.sum()))
-                for code in np.unique(cells.codes[unread])[:UNSEEN_SHOWN]:
-                    text = "" if cells.blanks[code] else cells.texts[code]
-                    self._unseen[cells.label][reprlib.repr(text)] = None
+        for encoder, cells, reading in columns:
+            counts, n_strays = self._counts[cells.label], int(reading.strays.sum())
+            if n_strays:
+                examples = dict.fromkeys(self._strays[cells.label] + cells.examples(reading.strays))
+                self._strays[cells.label] = list(examples)[: frames.EXAMPLES]
+            if not isinstance(encoder, Quantity):
+                counts.update(unseen=n_strays)
+                continue
+            blank, outside = np.isnan(reading.values), encoder.is_far(reading.values)
+            counts.update(stray=n_strays, blank=int(blank.sum()), far=int(outside.sum()))
+            if counts["stray"] > encoder.n_strays + STRAY_SHARE * self.rows:
+                cells.without_strays(reading)
+            filled |= blank
+            far |= outside
         self.rows_filled += int(filled.sum())
         self.rows_far += int(far.sum())
 
-    def notes(self) -> dict[Label, str]:
+    def notes(self) -> list[str]:
         """A line for each column that had such cells."""
-        notes = {}
-        for label, counts in self._cells.items():
-            examples = ", ".join(list(self._unseen[label])[:UNSEEN_SHOWN])
+        notes = []
+        for label, counts in self._counts.items():
+            examples = ", ".join(self._strays[label])
             phrases = {
-                "blank": f"{_count(counts['blank'], 'blank')} filled with the training median",
-                "far": f"{_count(counts['far'], 'row')} far outside the training range",
-                "unseen": f"{_count(counts['unseen'], 'row')} with an unseen or rare category"
+                "stray": f"{count(counts['stray'], 'stray cell')} ({examples}) read as blank",
+                "blank": f"{count(counts['blank'], 'blank')} filled with the training median",
+                "far": f"{count(counts['far'], 'row')} far outside the training range",
+                "unseen": f"{count(counts['unseen'], 'row')} with an unseen or rare category"
                 f" ({examples}) encoded as zeros",
             }
             if found := [phrase for name, phrase in phrases.items() if counts[name]]:
-                notes[label] = "; ".join(found)
+                notes.append(f"column {label!r:.80}: {'; '.join(found)}")
         return notes
 
 
@@ -123,14 +123,15 @@ class Columns:
             return cls(frame.labels)
         weights = as_weights(sample_weight, len(frame))
         active = np.arange(len(frame)) if weights is None else np.flatnonzero(weights)
-        frame = frame if len(active) == len(frame) else frame.take(active)
+        frame = frame.take(active)
         found: list[Encoder] = []
         left_out = []
         for position, label in enumerate(frame.labels):
             try:
                 learnt = learn_column(frame.cells(position))
             except CellError as error:
-                raise CellError(error.problem, int(active[error.row]), label, error.fault) from None
+                problem, row, *rest = error.args
+                raise CellError(problem, int(active[row]), *rest) from None
             if not isinstance(learnt, str):
                 found += learnt
             elif label in frame.keep:
@@ -138,7 +139,7 @@ class Columns:
             else:
                 left_out.append((position, learnt))
         columns = cls(frame.labels, tuple(found), tuple(left_out), tuple(frame.missing))
-        if not found:
+        if not any(columns._features):
             reasons = [f"{label!r} was {text}" for label, text in columns.describe().items()]
             raise ValueError(f"no column is left to predict from: {'; '.join(reasons[:10])}")
         return columns
@@ -156,27 +157,17 @@ class Columns:
         frame = as_frame(X.to_frame().T if self._is_named_row(X) else X)
         if frame is None or self.encoders is None or is_dask(X):
             return self
-        self.lazy_table(frame)  # an error names its row among all of X's
+        self.lazy_table(frame, Tally())  # an error names its row among all of X's
         if sample_weight is not None:
             weights = np.broadcast_to(as_table(sample_weight, "sample_weight"), len(frame))
             frame = frame.take(np.flatnonzero(weights))
-        cells = self._cells(frame)
-        grown = replace(self, encoders=tuple(e.extended(cells[e.position]) for e in self.encoders))
+        given = {e.position for e in self.encoders if self.labels[e.position] in frame.labels}
+        cells = self._cells(frame, sorted(given.union(self._positions)))
+        encoders = (e.extended(cells[e.position]) if e.position in cells else e for e in self.encoders)
+        grown = replace(self, encoders=tuple(encoders))
         sizes = enumerate(zip(self._features, grown._features, strict=True))
         added = [j for j, (before, after) in sizes for _ in after[len(before) :]]
         return replace(grown, added=(*self.added, *added)) if added else self
-
-    @property
-    def needs_version_3(self) -> bool:
-        """Whether a reader of version 2 files would misread or refuse the saved form."""
-        return bool(self.added)
-
-    @cached_property
-    def _order(self) -> Index:
-        """Each feature's position among those of the encoders, which have their added ones last."""
-        sizes = [len(group) - self.added.count(j) for j, group in enumerate(self._features)]
-        owners = [*np.repeat(range(len(sizes)), sizes), *self.added]
-        return np.argsort(owners, stable=True).argsort()
 
     @cached_property
     def _encoders(self) -> tuple[Encoder, ...]:
@@ -188,6 +179,13 @@ class Columns:
         return [each.features(self.labels[each.position]) for each in self._encoders]
 
     @cached_property
+    def _order(self) -> Index:
+        """Each feature's position among those of the encoders, which have their added ones last."""
+        sizes = [len(group) - self.added.count(j) for j, group in enumerate(self._features)]
+        owners = [*np.repeat(range(len(sizes)), sizes), *self.added]
+        return np.argsort(owners, stable=True).argsort()
+
+    @cached_property
     def features(self) -> tuple[Feature, ...]:
         """The columns of the encoded table."""
         features = [feature for group in self._features for feature in group]
@@ -195,7 +193,7 @@ class Columns:
 
     @cached_property
     def _positions(self) -> list[int]:
-        return sorted({each.position for each in self._encoders})
+        return sorted({each.position for each in compress(self._encoders, self._features)})
 
     @cached_property
     def used(self) -> Labels:
@@ -224,31 +222,33 @@ class Columns:
         if frame is None:
             return self.table(X.to_frame().T, tally)[0] if self._is_named_row(X) else X
         if self.encoders is None:
-            return as_table(self._select(frame), "X")
-        cells = self._cells(frame)
-        read = [(e, cells[e.position], e.read(cells[e.position])) for e in self.encoders]
+            return as_table(self._select(frame, self._positions), "X")
+        cells = self._cells(frame, self._positions)
+        encoders = compress(self.encoders, self._features)
+        read = [(e, cells[e.position], e.read(cells[e.position])) for e in encoders]
         if tally:
             tally.add(read, len(frame))
-        edges = pairwise(accumulate(map(len, self._features), initial=0))
-        parts = [
-            (e, values, slice(*edge)) for (e, _, values), edge in zip(read, edges, strict=True)
-        ]
-        return LazyTable(
-            parts, (len(frame), len(self.features)), self._order if self.added else None
-        )
+        elif strays := [(e, c, r) for e, c, r in read if isinstance(e, Quantity) and r.strays.any()]:
+            (tally := Tally()).add([*strays], len(frame))
+            warnings.warn(". ".join(tally.notes()), StrayWarning, skip_file_prefixes=(_PACKAGE,))
+        edges = pairwise(accumulate(filter(None, map(len, self._features)), initial=0))
+        parts = [(e, r.values, slice(*edge)) for (e, _, r), edge in zip(read, edges, strict=True)]
+        return LazyTable(parts, (len(frame), len(self.features)), self._order if self.added else None)
 
-    def _select(self, frame: Frame) -> Frame:
-        same = frame.labels == self.labels
-        return frame.select(self._positions if same else label_positions(self.used, frame.labels))
+    def _select(self, frame: Frame, positions: list[int]) -> Frame:
+        if frame.labels == self.labels:
+            return frame.select(positions)
+        wanted = tuple(self.labels[position] for position in positions)
+        return frame.select(frames.label_positions(wanted, frame.labels))
 
-    def _cells(self, frame: Frame) -> dict[int, Cells]:
-        frame = replace(self._select(frame), missing=(*self.missing, *frame.missing))
-        return {position: frame.cells(j) for j, position in enumerate(self._positions)}
+    def _cells(self, frame: Frame, positions: list[int]) -> dict[int, Cells]:
+        frame = replace(self._select(frame, positions), missing=(*self.missing, *frame.missing))
+        return {position: frame.cells(j) for j, position in enumerate(positions)}
 
     def _is_named_row(self, X: Input) -> bool:
         if not hasattr(X, "iloc") or X.ndim != 1:
             return False
-        names = as_labels(X.index)
+        names = frames.as_labels(X.index)
         return set(names) == set(self.labels) or all(isinstance(name, str) for name in names)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -257,9 +257,16 @@ class Columns:
 
     def to_json(self) -> dict[str, Any]:
         """The saved form, which docs/tables.md describes."""
-        saved = self.encoders and [{"kind": each.kind, **asdict(each)} for each in self.encoders]
-        fields = self.__getstate__() | {"encoders": saved}
-        return {name: value for name, value in fields.items() if value or name != "added"}
+        saved = asdict(self, dict_factory=_without_unused_keys)
+        for encoder, fields in zip(self.encoders or (), saved["encoders"] or (), strict=True):
+            fields["kind"] = encoder.kind
+        return saved
+
+    @property
+    def needs_version_3(self) -> bool:
+        """Whether a reader of version 2 files would refuse the saved form."""
+        parts = [getattr(each, name, each) for each in self._encoders for name in _PARTS]
+        return any(getattr(each, key, None) for each in (self, *parts) for key in _KEYS_OF_VERSION_3)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
@@ -288,6 +295,10 @@ class Columns:
             for j, each in enumerate(saved)
         )
         return cls(tuple(each["name"] or each["position"] for each in saved), tuple(found))
+
+
+def _without_unused_keys(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    return {key: value for key, value in fields if value or key not in _KEYS_OF_VERSION_3}
 
 
 def _frozen(value: Any) -> Any:

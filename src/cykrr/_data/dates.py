@@ -6,17 +6,22 @@ once, and NumPy then takes the fields from all its cells together.
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from itertools import compress
+lazy from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from cykrr._data.frames import Cells, is_gap
+from cykrr._data import numerals
+from cykrr._data.frames import Cells, Reading
 from cykrr._types import Array
 
 DAY = 86_400.0
+YEAR = 365.2425 * DAY
 ORDERS = ("dmy", "mdy", "ymd")
 USUAL_YEARS = (1600, 2200)  # a column that is mostly outside them holds codes
 CENTURY_PIVOT = 69  # as in POSIX, the years 69 to 99 are in the 1900s
@@ -35,7 +40,7 @@ _GAP = r"[-/.,\s]"
 _DATES = [
     re.compile(rf"[\s,]*{pattern}[\s,.]*")
     for pattern in (
-        r"(?P<year>0000)[-/.]\s?(?P<month>00?)[-/.]\s?(?P<day>00?)",
+        r"(?P<year>0000)[-/.]\s?(?P<month>00?)[-/.]\s?(?P<day>00?)(?:/0000-00-00)?",  # or a week
         r"(?P<year>0000)(?P<month>00)(?P<day>00)",
         r"(?P<day>00?)(?P<mark>[-/.])\s?(?P<month>00?)(?P=mark)\s?(?P<year>0000|00)",
         rf"{_DAY}(?: of)?{_GAP}*{_NAME}{_GAP}*{_YEAR}",
@@ -49,11 +54,13 @@ _DATES = [
     )
 ]
 _CLOCK = re.compile(
-    r"(?:(?<=0)t|\bat\s|(?<!0))(?P<hour>0{1,3})(?=:|\s?[ap]\.?m)(?::(?P<minute>00))?"
-    r"(?::(?P<second>00)(?:[.,](?P<fraction>0{1,9}))?)?\s?(?P<half>[ap]\.?m\b\.?)?"
+    r"(?:(?P<iso>(?<=0)t)|\bat\s|(?<!0))(?P<hour>(?(iso)00?|0{1,3}(?=:|\s?[ap]\.?m)))"
+    r"(?::?(?P<minute>00))?"
+    r"(?::?(?P<second>00)(?:[.,](?P<fraction>0{1,9}))?)?\s?(?P<half>[ap]\.?m\b\.?)?"
     r"(?:\s?(?P<utc>z|utc|gmt)|\s[a-z]{1,3}t\b)?"
     r"(?:\s?(?P<sign>[-+])(?P<zone_hour>00):?(?P<zone_minute>00)?)?"
 )
+_NO_YEAR = re.compile(rf"(?:{_DAY}{_GAP}*{_NAME})?")  # as a timetable puts beside a time
 _WEEKDAY = re.compile(r"^(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?\b\.?")
 _SHAPE = bytes.maketrans(
     b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz"
@@ -63,17 +70,15 @@ _LONGEST = 64  # characters
 _FIELDS = np.dtype(
     [
         *((name, np.int64) for name in ("year", "month", "day")),  # as if the day came first
-        (
-            "clock",
-            np.float64,
-        ),  # seconds from midnight in UTC; NaN for an unknown shape
+        ("clock", np.float64),  # seconds from midnight; NaN for an unknown shape
+        ("offset", np.float64),  # seconds ahead of UTC
         ("has_date", bool),
         ("zoned", bool),
         ("short_year", bool),
         ("mark", "S1"),  # the separator, if the order of the fields is in doubt
     ]
 )
-Fields = NDArray[np.void]
+type Fields = NDArray[np.void]
 
 
 def _blanked(text: str, match: re.Match[str] | None) -> str:
@@ -90,29 +95,28 @@ def _number(digits: NDArray[np.uint8], match: re.Match[str], name: str, default:
 
 
 def _clock_seconds(digits: NDArray[np.uint8], clock: re.Match[str], has_date: bool) -> Array:
-    hour, minute, second, fraction, zone_hour, zone_minute = (
-        _number(digits, clock, name)
-        for name in ("hour", "minute", "second", "fraction", "zone_hour", "zone_minute")
-    )
+    names = "hour", "minute", "second", "fraction"
+    hour, minute, second, fraction = (_number(digits, clock, name) for name in names)
     last_hour = 12 if clock["half"] else 24 if has_date else np.inf  # a duration has no last hour
     is_valid = (hour <= last_hour) & (minute < 60) & (second <= 60)
     if clock["half"]:
         hour = hour % 12 + 12 * clock["half"].startswith("p")
-    offset = (60 * zone_hour + zone_minute) * (-1 if clock["sign"] == "-" else 1)
     second += fraction / 10 ** len(clock["fraction"] or "")
-    return np.where(is_valid, 60 * (60 * hour + minute - offset) + second, np.nan)
+    return np.where(is_valid, 60 * (60 * hour + minute) + second, np.nan)
 
 
 def _read_shape(shape: str, digits: NDArray[np.uint8]) -> Fields | None:
     clock = _CLOCK.search(shape)
     rest = _blanked(_blanked(shape, clock), _WEEKDAY.match(shape))
     date = next(filter(None, (pattern.fullmatch(rest) for pattern in _DATES)), None)
-    if not date and not (clock and clock[0] == shape):
+    if not date and not (clock and _NO_YEAR.fullmatch(_blanked(shape, clock).strip())):
         return None
     fields = np.zeros(len(digits), _FIELDS)
     if clock:
         fields["clock"] = _clock_seconds(digits, clock, date is not None)
         fields["zoned"] = bool(clock["utc"] or clock["sign"])
+        minutes = 60 * _number(digits, clock, "zone_hour") + _number(digits, clock, "zone_minute")
+        fields["offset"] = minutes * (-60 if clock["sign"] == "-" else 60)
     if date:
         parts = date.groupdict("")
         month = _number(digits, date, "month", _MONTH_NUMBERS.get(parts.get("name", "")[:3], 0))
@@ -150,7 +154,7 @@ def _split_all(cells: Cells) -> Fields:
 
 
 def _seconds(fields: Fields, order: str) -> Array:
-    """NaN where the fields, in this order, are no date."""
+    """On the cells' own clocks. NaN where the fields, in this order, are no date."""
     year, month, day = fields["year"], fields["month"], fields["day"]
     in_doubt = fields["mark"] != b""
     if order == "mdy":
@@ -187,14 +191,15 @@ def _possible_orders(fields: Fields) -> list[str]:
 
 def is_dated(cells: Cells) -> bool:
     """Whether the column is meant as dates or times, though some cells may not be."""
-    if cells.kind not in ("string", "other"):
+    if cells.kind != "text" or numerals.is_plain(cells) or numerals.is_duration(cells):
         return cells.kind == "time"
     fields = _split(list(cells.sample))
-    years = 1970 + _seconds(fields, _possible_orders(fields)[0]) / (365.25 * DAY)
+    years = 1970 + _seconds(fields, _possible_orders(fields)[0]) / YEAR
     is_date = (years > USUAL_YEARS[0]) & (years < USUAL_YEARS[1])
     count = sum(compress(cells.sample.values(), is_date))
     is_digits = any(map(str.isdecimal, cells.sample))  # which are dates only by `are_compact`
-    is_seasons = np.count_nonzero((fields["month"] > 12) & (fields["mark"] == b"")) > 1  # "2019-20"
+    months = fields["month"]  # or, in seasons such as "2019-20", the next year
+    is_seasons = months.max(initial=0) > 12 and np.mean(months == (fields["year"] + 1) % 100) > 0.5
     return 2 * count > cells.sample.total() and not (is_digits or is_seasons)
 
 
@@ -206,62 +211,97 @@ def are_compact(values: Array) -> bool:
     return bool(np.isfinite(_seconds(_split(texts), "dmy")).all())
 
 
+def _zone_offsets(instants: Array, zone: str) -> Array:
+    """The seconds by which a zone is ahead of UTC. Only days when that changes are gone through."""
+
+    def at(times: Array) -> Array:
+        moments = (datetime.fromtimestamp(0, UTC) + timedelta(seconds=time) for time in times)
+        offsets = (moment.astimezone(ZoneInfo(zone)).utcoffset() for moment in moments)
+        return np.array([offset.total_seconds() if offset else 0.0 for offset in offsets])
+
+    instants = np.nan_to_num(instants).clip(*(np.subtract(USUAL_YEARS, 1970) * YEAR))
+    days, rows = np.unique(instants // DAY * DAY, return_inverse=True)
+    offsets, by_night = at(days)[rows], at(days + DAY)[rows]
+    offsets[offsets != by_night] = at(instants[offsets != by_night])
+    return offsets
+
+
 @dataclass(frozen=True)
 class Calendar:
-    """How a column's dates are written."""
+    """How a column's dates are written, and whose clock the model keeps: by default, UTC's."""
 
     order: str | None = None  # None if no training cell depended on it
     zoned: bool = False
     has_date: bool = True  # or else it holds times of day, or durations
+    zone: str | None = None  # by name
+    offsets: tuple[float, ...] = ()  # in training, the least first. Each cell keeps its own clock
 
     @classmethod
     def learn(cls, cells: Cells) -> Calendar:
         if cells.kind == "time":
-            return cls(zoned=cells.is_zoned)
+            if cells.zone in (None, "UTC"):
+                return cls(zoned=bool(cells.zone))
+            with suppress(LookupError, ValueError, OSError):  # an offset, and no name
+                return cls(zoned=True, zone=ZoneInfo(cells.zone).key)
+            return cls(zoned=True, offsets=_distinct_offsets(cells.offsets))
         fields = cells.once(_split_all)
+        counts = np.bincount(cells.codes, minlength=len(fields))[np.isfinite(fields["clock"])]
         fields = fields[np.isfinite(fields["clock"])]
         orders = _possible_orders(fields)
         is_settled = len(orders) == 1 and (fields["mark"] != b"").any()
         return cls(
             _GIVEN_ORDER[cells.frame.day_first] or (orders[0] if is_settled else None),
-            bool(2 * fields["zoned"].sum() > len(fields)),
-            bool(2 * fields["has_date"].sum() >= len(fields)),
+            bool(2 * counts @ fields["zoned"] > counts.sum()),
+            bool(2 * counts @ fields["has_date"] >= counts.sum()),
+            offsets=_distinct_offsets(fields["offset"]),
         )
 
-    def read(self, cells: Cells) -> Array:
-        """The column's seconds, NaN for a blank."""
+    def __str__(self) -> str:
+        clock = self.zone or ("local time" if self.offsets else "UTC")
+        return ("date" if self.has_date else "time") + f" in {clock}" * self.zoned
+
+    def read(self, cells: Cells) -> Reading:
+        """The column's seconds, on the model's clock."""
         if cells.kind == "time":
-            self._check(cells, cells.floats, np.array(cells.is_zoned), np.array(True))
-            return cells.floats
+            reading = Reading(cells.floats, np.zeros(len(cells), bool))
+            zoned, offsets = np.array(bool(cells.zone)), cells.offsets if cells.zone else 0.0
+            cells.refuse(~np.isnan(cells.floats) & (not self.has_date), "is not a time of day")
+        else:
+            reading, fields = self._read_text(cells), cells.once(_split_all)
+            zoned, offsets = fields["zoned"][cells.codes], fields["offset"][cells.codes]
+        problem = f"has {'no' if self.zoned else 'a'} time zone, unlike most of the training cells"
+        cells.refuse((zoned != self.zoned) & ~np.isnan(reading.values), problem)
+        instants = reading.values - offsets
+        if self.zone:
+            return reading._replace(values=instants + _zone_offsets(instants, self.zone))
+        if self.offsets:  # a cell in UTC does not say what the local time is
+            return reading._replace(values=instants + np.where(offsets, offsets, self.offsets[0]))
+        return reading._replace(values=instants)
+
+    def _read_text(self, cells: Cells) -> Reading:
         fields = cells.once(_split_all)
+        is_read = ~cells.blanks & (fields["has_date"] == self.has_date)
         order = _GIVEN_ORDER[cells.frame.day_first] or self.order
         seconds, *others = (
-            np.where(cells.blanks, np.nan, _seconds(fields, each))
+            np.where(is_read, _seconds(fields, each), np.nan)
             for each in ([order] if order else _possible_orders(fields))
         )
-        is_wrong = np.isnan(seconds) & ~cells.blanks
-        is_wrong[is_wrong] = [not is_gap(cells.texts[j]) for j in np.flatnonzero(is_wrong)]
-        spelling = f" in the order {order}" if order else ""
-        cells.refuse(is_wrong[cells.codes], f"is not a date or a time{spelling}", "date")
         for other in others:
             differs = (other != seconds) & ~np.isnan(seconds)
             problem = "could be more than one date: no cell shows the order of day, month and year"
             cells.refuse(differs[cells.codes], problem, "order")
-        seconds = seconds[cells.codes]
-        self._check(cells, seconds, fields["zoned"][cells.codes], fields["has_date"][cells.codes])
-        return seconds
+        # A date in another order is no stray: it casts doubt on the cells that seem to fit.
+        unread = is_read & np.isnan(seconds)
+        unread[unread] = np.isfinite([_seconds(fields[unread], each) for each in ORDERS]).any(0)
+        cells.refuse(unread[cells.codes], f"is not a date in the order {order or 'of the rest'}", "order")
+        return cells.reading(seconds, "a date" if self.has_date else "a time of day", cells.blanks)
 
-    def _check(
-        self, cells: Cells, seconds: Array, zoned: NDArray[np.bool_], has_date: NDArray[np.bool_]
-    ) -> None:
-        for found, expected, part in (
-            (has_date, self.has_date, "date"),
-            (zoned, self.zoned, "time zone"),
-        ):
-            problem = f"has {'no' if expected else 'a'} {part}, unlike most of the training cells"
-            cells.refuse((found != expected) & ~np.isnan(seconds), problem, "date")
+
+def _distinct_offsets(offsets: Array) -> tuple[float, ...]:
+    distinct = np.unique(offsets[~np.isnan(offsets)])
+    return tuple(sorted(distinct.tolist(), key=abs)) if distinct.any() else ()
 
 
 def read(cells: Cells) -> Array:
-    """The seconds of a column that stands alone."""
-    return Calendar.learn(cells).read(cells)
+    """The seconds in UTC of a column that stands alone."""
+    return cells.without_strays(replace(Calendar.learn(cells), zone=None, offsets=()).read(cells))

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,10 @@ lazy import pyarrow as pa
 
 from cykrr._types import Array, Index, Input
 
-Label = str | int
-Labels = tuple[Label, ...]
-Fault = Literal["number", "date", "order", "blank"]
+type Label = str | int
+type Labels = tuple[Label, ...]
+type Mask = NDArray[np.bool_]
+type Fault = Literal["stray", "order", "blank"]
 
 # What pandas reads as missing, so that a file means the same whichever program opened it.
 BLANKS = frozenset(
@@ -26,28 +27,33 @@ BLANKS = frozenset(
 _GAP_WORDS = frozenset({"na", "n/a", "n.a.", "nan", "nat", "null", "none"})
 _GAP_MARKS = "-–—?. "
 SAMPLE_ROWS = 2000  # the cells that decide what kind a column is
+EXAMPLES = 5  # of cells, in a message
 
-_AS_TEXT = "make the column categorical to have it read as text"
-_REMEDIES: dict[Fault, str] = {
-    "number": f"Correct the cell, or {_AS_TEXT}.",
-    "date": f"Correct the cell, or {_AS_TEXT}.",
-    "order": f"Convert the column to dates, write them like 2024-12-31, or {_AS_TEXT}.",
+_REMEDIES = {
+    "stray": "Correct the cell, or fit with a categorical column to have it read as text.",
+    "order": "Convert the column to dates, or write them like 2024-12-31.",
     "blank": "Drop that row, or fill in a value.",
 }
 
 
 class CellError(ValueError):
-    """A cell that cannot be read. A front end can word its own message from the parts."""
-
-    def __init__(self, problem: str, row: int, column: Label, fault: Fault) -> None:
-        super().__init__(problem, row, column, fault)
-        self.problem = problem
-        self.row = row
-        self.column = column
-        self.fault = fault
+    """A cell that cannot be read. Its `args` are the problem, row, column and `Fault`."""
 
     def __str__(self) -> str:
-        return f"row {self.row}, column {self.column!r}: {self.problem}. {_REMEDIES[self.fault]}"
+        problem, row, column, fault = self.args
+        return f"row {row}, column {column!r}: {problem}. {_REMEDIES[fault]}"
+
+
+class Reading(NamedTuple):
+    """A column at one number a cell, which is NaN for a blank or a stray."""
+
+    values: Array
+    strays: Mask  # the cells that hold something else
+    expected: str = ""  # what they are not
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def is_gap(text: str) -> bool:
@@ -68,16 +74,29 @@ def _factorize(series: Any) -> tuple[list[Any], NDArray[np.integer[Any]]]:
     narwhals has no such operation, so this is the one place that calls each library.
     """
     native = series.to_native()
-    if series.implementation.is_pyarrow():
-        plain = native.cast(getattr(native.type, "value_type", native.type))
-        coded = plain.dictionary_encode().combine_chunks()
-        return coded.dictionary.to_pylist(), coded.indices.fill_null(-1).to_numpy()
+    if series.implementation.is_pandas_like():
+        codes, values = native.factorize()
+        return values.tolist(), codes
+    if series.dtype not in (nw.String, nw.Categorical, nw.Enum):  # which not every library hashes
+        is_pandas_type = getattr(getattr(native, "type", None), "freq", None)  # a `Period`
+        cells = native.to_pandas().astype("string").fillna("") if is_pandas_type else series.to_list()
+        index = {None: -1}
+        codes = np.array([index.setdefault(cell, len(index) - 1) for cell in cells], np.intp)
+        return list(index)[1:], codes
     if series.implementation.is_polars():
         values = native.drop_nulls().unique(maintain_order=True)
         codes = native.replace_strict(values, np.arange(len(values)), default=-1)
         return values.to_list(), codes.to_numpy()
-    codes, values = native.factorize()
-    return values.tolist(), codes
+    plain = native.cast(getattr(native.type, "value_type", native.type))
+    coded = plain.dictionary_encode().combine_chunks()
+    return coded.dictionary.to_pylist(), coded.indices.fill_null(-1).to_numpy()
+
+
+def _seconds(times: Any) -> Array:
+    """Of durations, or of times since 1970."""
+    values = times.to_numpy()
+    values = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
+    return np.asarray(values / np.timedelta64(1, "s"))
 
 
 @dataclass(frozen=True)
@@ -100,13 +119,15 @@ class Cells:
         return self.frame.series[self.position]
 
     @cached_property
-    def kind(self) -> Literal["number", "boolean", "time", "category", "string", "other"]:
+    def kind(self) -> Literal["number", "boolean", "duration", "time", "category", "text"]:
         """The type that the frame gives the column."""
         if self.frame.matrix is not None:
             return "number"
         dtype = self.series.dtype
-        if dtype.is_numeric() or dtype == nw.Duration:
+        if dtype.is_numeric():
             return "number"
+        if dtype == nw.Duration:
+            return "duration"
         if dtype == nw.Boolean:
             return "boolean"
         if dtype in (nw.Datetime, nw.Date):
@@ -116,37 +137,38 @@ class Cells:
         native = getattr(self.series.to_native(), "dtype", dtype)
         if dtype.is_nested() or getattr(native, "kind", None) == "c":
             raise ValueError(f"column {self.label!r} holds {native}. Give each part a column.")
-        return "string" if dtype == nw.String else "other"
+        return "text"
 
     @property
-    def is_zoned(self) -> bool:
-        return getattr(self.series.dtype, "time_zone", None) is not None
+    def zone(self) -> str | None:
+        return getattr(self.series.dtype, "time_zone", None)
 
     @cached_property
     def floats(self) -> Array:
-        """A column of numbers, booleans or times; NaN for a null. Times are seconds, in UTC."""
+        """A column of numbers or booleans; NaN for a null. Times are seconds on their own clock."""
         if self.frame.matrix is not None:
             return self.frame.matrix[:, self.position]
-        series, dtype = self.series, self.series.dtype
-        if dtype in (nw.Boolean, nw.Decimal):
+        series = self.series
+        if series.dtype == nw.Date:
+            return _seconds(series.cast(nw.Datetime("ms")))
+        if series.dtype.is_temporal():
+            return _seconds(series.dt.replace_time_zone(None) if self.zone else series)
+        if series.dtype in (nw.Boolean, nw.Decimal, nw.Int128, nw.UInt128):
             series = series.cast(nw.Float64)
-        elif dtype == nw.Date:
-            series = series.cast(nw.Datetime("ms"))
-        elif self.is_zoned:
-            series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        values = series.to_numpy()
-        if values.dtype.kind == "M":
-            values = values - np.datetime64(0, "s")
-        if values.dtype.kind == "m":
-            values = values / np.timedelta64(1, "s")
-        return np.asarray(values, dtype=np.float64)
+        return np.asarray(series.to_numpy(), dtype=np.float64)
+
+    @cached_property
+    def offsets(self) -> Array:
+        """The seconds by which each zoned time is ahead of UTC."""
+        utc = self.series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        return np.round(self.floats - _seconds(utc))
 
     @cached_property
     def distinct(self) -> tuple[list[Any], Index]:
         """The distinct values, then NaN for the nulls; and each row's position among them."""
         try:
             values, codes = _factorize(self.series)
-        except TypeError as error:
+        except Exception as error:  # each library has its own, for types that it cannot compare
             raise ValueError(
                 f"column {self.label!r} must hold numbers, text or dates: {error}"
             ) from None
@@ -159,11 +181,10 @@ class Cells:
     @cached_property
     def texts(self) -> list[str]:
         """The distinct values as text without padding, which `codes` index."""
-        null = "NaN" if self.series.implementation.is_pandas_like() else ""
-        return [*map(_as_text, self.distinct[0][:-1]), null]
+        return [*map(_as_text, self.distinct[0][:-1]), ""]
 
     @cached_property
-    def blanks(self) -> NDArray[np.bool_]:
+    def blanks(self) -> Mask:
         """Which of `texts` stand for a blank."""
         blanks = np.fromiter(map(BLANKS.__contains__, self.texts), bool)
         if missing := {text.strip().casefold() for text in self.frame.missing}:
@@ -175,11 +196,23 @@ class Cells:
         """Cells that hold something, from all along the column."""
         codes = self.codes[~self.blanks[self.codes]]
         rows = np.linspace(0, len(codes) - 1, min(len(codes), SAMPLE_ROWS)).astype(np.intp)
-        sample: Counter[str] = Counter()
-        for code, count in Counter(codes[rows].tolist()).items():
-            if not is_gap(self.texts[code]):
-                sample[self.texts[code]] += count
-        return sample
+        texts = Counter(self.texts[code] for code in codes[rows].tolist())
+        return Counter({text: n for text, n in texts.items() if not is_gap(text)})
+
+    def reading(self, values: Array, expected: str, blanks: Mask) -> Reading:
+        """From a value for each of `texts`. One without is a stray, unless it is some blank."""
+        strays = np.isnan(values) & ~blanks
+        strays[strays] = [not is_gap(self.texts[j]) for j in np.flatnonzero(strays)]
+        return Reading(values[self.codes], strays[self.codes], expected)
+
+    def without_strays(self, reading: Reading) -> Array:
+        self.refuse(reading.strays, f"is not {reading.expected}")
+        return reading.values
+
+    def examples(self, rows: Mask) -> list[str]:
+        """The first few different cells of these rows, quoted."""
+        codes = np.unique(self.codes[rows])[:EXAMPLES]
+        return [reprlib.repr(self.texts[code]) for code in codes]
 
     def once[T](self, read: Callable[..., T], *arguments: str) -> T:
         """`read(self, *arguments)`, remembered: learning a column asks for it several times."""
@@ -188,7 +221,7 @@ class Cells:
         result: T = self._results[read, arguments]
         return result
 
-    def refuse(self, rows: NDArray[np.bool_], problem: str, fault: Fault) -> None:
+    def refuse(self, rows: Mask, problem: str, fault: Fault = "stray") -> None:
         """Raise for the first of these rows, if there is one. `problem` follows the cell."""
         if rows.any():
             row = int(rows.argmax())
@@ -207,6 +240,7 @@ class Frame:
     missing: Sequence[str] = ()  # more ways to write a blank; numbers match by value
     text: Sequence[Label] = ()  # columns of categories, whatever they look like
     keep: Sequence[Label] = ()  # columns that must not be left out
+    fractions: bool = False  # whether 12% is also 0.12, as in a workbook
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "labels", tuple(self.labels) or _own_labels(self.native))
@@ -229,6 +263,9 @@ class Frame:
         return replace(self, native=native, labels=tuple(self.labels[j] for j in positions))
 
     def take(self, rows: Index) -> Self:
+        """These rows, which are in order."""
+        if len(rows) == len(self):
+            return self
         native = self.native.iloc[rows] if self.is_pandas else self._table[rows].to_native()
         return replace(self, native=native)
 
@@ -253,6 +290,12 @@ class Frame:
         if self.is_pandas:
             return [nw.from_native(column, series_only=True) for _, column in self.native.items()]
         return list(self._table.iter_columns())
+
+    @cached_property
+    def index(self) -> list[Any]:
+        """The columns of an Arrow table in which pandas stored its index."""
+        stored = self.native.schema.pandas_metadata if _is_arrow(self.native) else None
+        return list(stored["index_columns"]) if stored else []
 
     def cells(self, position: int) -> Cells:
         return Cells(self, position)

@@ -1,27 +1,18 @@
 """Decides, from its training cells, what a column is and how to encode it."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
-from cykrr._data import dates, numerals
+from cykrr._data import dates, encoders, numerals
 from cykrr._data.dates import DAY, Calendar
-from cykrr._data.encoders import (
-    MAX_CATEGORIES,
-    PERIODS,
-    Categories,
-    Dates,
-    Encoder,
-    Numbers,
-    Units,
-    category_key,
-    category_keys,
-    classes,
-)
-from cykrr._data.frames import Cells, Label
+from cykrr._data.encoders import MAX_CATEGORIES, PERIODS, Categories, Dates, Encoder, Numbers, Units
+from cykrr._data.frames import EXAMPLES, Cells, Reading
 from cykrr._data.numerals import Notation
 from cykrr._types import Array
 
+STRAY_SHARE = 0.05  # of a column of numbers or dates may be other text, which is read as blank
 ROW_NUMBER_NAMES = ("", "id", "index", "unnamed: 0")
 NEARLY = 0.9  # a year of rows ends a little short of a year after it began
 
@@ -39,75 +30,91 @@ def _worth_features(counts: Counter[str], least: int) -> list[str]:
     return [text for rank, (text, n) in ranked if n >= least and (rank < COMMONEST or n >= tail)]
 
 
-def _learn_categories(cells: Cells, is_wanted: bool) -> list[Encoder] | str:
-    n_filled = int(np.count_nonzero(~cells.blanks[cells.codes]))
-    n_values = len(set(category_keys(cells)) - {""})
-    n_categories = n_values + (n_filled < len(cells))
-    if n_categories == 1 and not (is_wanted and n_filled):
-        return "it has one value" if n_filled else "it is empty"
-    seldom_repeats = n_values > max(FEW_CATEGORIES, n_filled / 2) or n_values == len(cells)
+def _learn_categories(cells: Cells) -> list[Encoder] | str:
+    is_wanted, declared = cells.label in cells.frame.keep, cells.kind == "category"
+    keys = encoders.category_keys(cells, declared)
+    n_filled = int(np.count_nonzero(np.fromiter(map(bool, keys), bool)[cells.codes]))
+    n_values = len(set(keys) - {""})
+    if not n_values:
+        return "it is empty"
+    seldom_repeats = n_values > max(FEW_CATEGORIES, n_filled / 2) or 1 < n_values == len(cells)
     if seldom_repeats and not is_wanted:
         return f"text with {n_values:,} different values, like an identifier"
-    spellings, codes = classes(cells)
+    spellings, codes = encoders.classes(cells, declared)
     counts = Counter(dict(zip(spellings, np.bincount(codes[codes >= 0]).tolist(), strict=True)))
     kept = _worth_features(counts, 2 if n_values > FEW_CATEGORIES and not seldom_repeats else 1)
-    kept += [""] * (n_filled < len(cells))
-    return [
-        Categories(cells.position, tuple(sorted(kept, key=category_key)), n_categories - len(kept))
-    ]
+    folded = {text.casefold() for text in kept}
+    others = {encoders.tidy(text) for text, key in zip(cells.texts, keys, strict=True) if key in folded}
+    categories = sorted(kept, key=lambda text: (text.casefold(), text))
+    encoder = Categories(
+        cells.position,
+        ("",) * (n_filled < len(cells)) + tuple(categories),
+        n_values - len(kept),
+        declared=declared,
+        answers=len({numerals.ANSWERS.get(key) for key in folded} - {None}) == len(counts),
+        merged=tuple(sorted(others - {*kept})[:EXAMPLES]),
+    )
+    if n_values == 1 and n_filled == len(cells) and not is_wanted:  # added rows may bring others
+        return [replace(encoder, categories=(), baseline=kept[0], answers=False)]
+    return [encoder]
 
 
-def _summary(values: Array) -> tuple[float, bool, tuple[float, float]]:
+def _summary(values: Array, reading: Reading) -> tuple[float, bool, tuple[float, float], int]:
     """A `Quantity`'s fields."""
     known = values[~np.isnan(values)]
     limits = float(known.min()), float(known.max())
-    return float(np.median(known)), len(known) < len(values), limits
+    return float(np.median(known)), len(known) < len(values), limits, int(reading.strays.sum())
 
 
-def _learn_dates(cells: Cells) -> list[Encoder] | str:
-    calendar = Calendar.learn(cells)
-    days = calendar.read(cells) / DAY
+def _dates(position: int, calendar: Calendar, reading: Reading) -> Dates:
+    days = reading.values / DAY
     distinct = np.unique(days[~np.isnan(days)])
-    if not len(distinct):
-        return "it is empty"
     step = np.diff(distinct).min(initial=np.inf)
     span = distinct[-1] - distinct[0]
     cycles = tuple(name for name, period in PERIODS.items() if step < NEARLY * period <= span)
     if not calendar.has_date and distinct[-1] > 1:  # durations
         cycles = ()
     origin = float(np.floor(distinct[0]))
-    return [Dates(cells.position, *_summary(days - origin), calendar, origin, cycles)]
+    return Dates(position, *_summary(days - origin, reading), calendar, origin, cycles)
 
 
-def _is_row_number(label: Label, values: Array) -> bool:
+def _is_row_number(cells: Cells, values: Array) -> bool:
     """Whether this is an index such as pandas and R write, which would leak the rows' order."""
-    if not isinstance(label, str) or label.strip().lower() not in ROW_NUMBER_NAMES:
+    if cells.label in cells.frame.keep or str(cells.label).strip().lower() not in ROW_NUMBER_NAMES:
         return False
-    return bool((values == np.round(values)).all()) and len(np.unique(values)) == len(values)
+    return bool((values == np.round(values)).all()) and len(np.unique(values)) > NEARLY * len(values)
 
 
-def _learn_numbers(cells: Cells, is_wanted: bool) -> list[Encoder] | str:
-    notation = Notation.learn(cells)
-    values = notation.read(cells)
-    known = values[~np.isnan(values)]
+def _learn_quantity(cells: Cells, notation: Notation | Calendar) -> list[Encoder] | str:
+    reading = notation.read(cells)
+    known, n_strays = reading.values[~np.isnan(reading.values)], int(reading.strays.sum())
+    if n_strays and len(cells.sample) <= numerals.FEW_VALUES:
+        categories = _learn_categories(cells)
+        if not isinstance(categories, str):
+            return categories
+    if n_strays > STRAY_SHARE * (n_strays + len(known)):
+        examples = ", ".join(cells.examples(reading.strays))
+        return f"it is mixed: {n_strays:,} of its cells are not {reading.expected} ({examples})"
     if not len(known):
         return "it is empty"
-    if not is_wanted and _is_row_number(cells.label, values):
+    if isinstance(notation, Calendar):
+        return [_dates(cells.position, notation, reading)]
+    if _is_row_number(cells, reading.values):
         return "it numbers the rows"
-    if notation.units == ("",) and dates.are_compact(known):
-        return _learn_dates(cells)
-    numbers = Numbers(cells.position, *_summary(values), notation)
+    if notation.units == ("",) and not notation.duration and dates.are_compact(known):
+        return _learn_quantity(cells, Calendar.learn(cells))
+    numbers = Numbers(cells.position, *_summary(reading.values, reading), notation)
     return [numbers, Units(cells.position, notation)] if len(notation.units) > 1 else [numbers]
 
 
 def learn_column(cells: Cells) -> list[Encoder] | str:
     """A column's encoders, or the reason why it is no use."""
-    is_text = cells.label in cells.frame.text
-    is_wanted = cells.label in cells.frame.keep
-    if is_text or cells.kind == "category":
-        return _learn_categories(cells, is_wanted)
-    if not numerals.is_plain(cells) and dates.is_dated(cells):
-        return _learn_dates(cells)
+    if cells.label in cells.frame.index and cells.label not in cells.frame.keep:
+        return "it is the index that pandas stored"
+    if cells.label in cells.frame.text:
+        return _learn_categories(cells)
+    if dates.is_dated(cells):
+        return _learn_quantity(cells, Calendar.learn(cells))
     if numerals.is_numeric(cells) or numerals.is_boolean(cells):
-        return _learn_numbers(cells, is_wanted)
-    return _learn_categories(cells, is_wanted)
+        return _learn_quantity(cells, Notation.learn(cells))
+    return _learn_categories(cells)

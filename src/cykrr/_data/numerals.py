@@ -1,23 +1,23 @@
-"""Numbers as people write them: `6,201.71`, `£512`, `(40)`, `12%`, `74 bhp`."""
+"""Numbers as people write them: `6,201.71`, `£512`, `(40)`, `12%`, `74 bhp`, `2h 50m`."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 lazy import narwhals as nw
 
-from cykrr._data.frames import BLANKS, Cells, is_gap
+from cykrr._data.frames import BLANKS, Cells, Mask, Reading, is_gap
 from cykrr._types import Array
 
-Parsed = tuple[float, str] | None
+type Parsed = tuple[float, str] | None
 
 TRUTH = "true or false"  # the unit of those two words
 ANY_UNIT = "any unit"  # that of a bare 0
 MAX_UNITS = 3  # with more, the cells are codes or addresses, such as "12B" and "4 Elm"
-MANY_VALUES = 20  # untidy quantities with no more distinct values than this do well as categories
+FEW_VALUES = 20  # an untidy column with no more distinct values than this does well as categories
 CLEAR_MAJORITY = 0.9
 FIRST_CELLS = 20
 
@@ -38,6 +38,14 @@ def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _TRUTHS = {"true": 1.0, "false": 0.0}
+ANSWERS = _TRUTHS | {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
+_AMOUNT = r"(\d+(?:\.\d+)?)"
+_DURATION = re.compile(  # "2h 50m", or as Python and pandas write one
+    rf"(?:(-?\d+) ?d(?:ays?)?,? ?)?(?:\+?(\d+):(\d\d)(?::{_AMOUNT})?|(?:{_AMOUNT} ?h(?:ou)?r?s? ?)?"
+    rf"(?:{_AMOUNT} ?m(?:in(?:ute)?s?)? ?)?(?:{_AMOUNT} ?s(?:ec(?:ond)?s?)?)?)",
+    re.IGNORECASE,
+)
+_SECOND_PART = re.compile(r"[a-zA-Z],? ?\+?\d")
 _LONGEST = 400  # characters; a float64 written out in full has fewer
 
 
@@ -64,15 +72,30 @@ def decimal_marks(text: str) -> str:
     return "".join(mark for mark in ".," if parse(text, mark))
 
 
+def proven_decimal(texts: Iterable[str]) -> str | None:
+    """The decimal mark that most of these cells prove, if any does. `1,200` proves nothing."""
+    marks = Counter(map(decimal_marks, texts))
+    return "," if marks[","] > marks["."] else "." if marks["."] else None
+
+
+def _duration(text: str) -> float:
+    """In seconds, or NaN."""
+    if len(text) > _LONGEST or not (match := _DURATION.fullmatch(text)):
+        return np.nan
+    days, *parts = map(float, match.groups("0"))
+    hours, minutes, seconds = map(max, parts[:3], parts[3:])  # as a clock, or with units
+    return 60 * (60 * (24 * days + hours) + minutes) + seconds
+
+
 def _may_be_plain(text: str, cells: Cells) -> bool:
     return not text.strip("0123456789.,-+eE") or text in BLANKS or text in cells.frame.missing
 
 
 def _cast(cells: Cells, decimal: str) -> Array | None:
     """A column that the frame's own library can convert, which is far faster than `parse`."""
-    if cells.kind in ("number", "boolean"):
+    if cells.kind in ("number", "boolean", "duration"):
         return cells.floats
-    if cells.kind != "string":
+    if cells.series.dtype != nw.String:
         return None
     with suppress(ValueError, TypeError):
         first = cells.series.head(FIRST_CELLS).drop_nulls().to_list()
@@ -95,10 +118,13 @@ def _cast(cells: Cells, decimal: str) -> Array | None:
 
 
 def _decimal(cells: Cells) -> str:
-    if cells.frame.decimal:
-        return cells.frame.decimal
-    marks = Counter(map(decimal_marks, cells.sample))
-    return "," if marks[","] > marks["."] else "."
+    return cells.frame.decimal or proven_decimal(cells.sample) or "."
+
+
+def _is_bare_unit(text: str, units: Container[str]) -> bool:
+    """Whether this is a blank that kept its unit: "bhp", or "NaN bhp"."""
+    number, _, unit = text.rpartition(" ")
+    return _unit(unit) in units and is_gap(number)
 
 
 def _is_money(unit: str) -> bool:
@@ -119,7 +145,7 @@ def _count_units(parsed: Iterable[Parsed], counts: Iterable[int]) -> Counter[str
 
 
 def is_boolean(cells: Cells) -> bool:
-    if cells.kind in ("string", "other"):
+    if cells.kind == "text":
         return bool(cells.sample) and all(text.lower() in _TRUTHS for text in cells.sample)
     return cells.kind == "boolean"
 
@@ -129,22 +155,30 @@ def is_plain(cells: Cells) -> bool:
     return cells.once(_cast, cells.frame.decimal or ".") is not None
 
 
+def is_duration(cells: Cells) -> bool:
+    """It takes a cell of two parts, such as "2h 50m", to tell them from metres or times of day."""
+    if cells.kind != "text" or is_plain(cells):
+        return cells.kind == "duration"
+    found = {text: n for text, n in cells.sample.items() if not np.isnan(_duration(text))}
+    return 2 * sum(found.values()) > cells.sample.total() and any(map(_SECOND_PART.search, found))
+
+
 def is_numeric(cells: Cells) -> bool:
     """Whether the column is meant as numbers, though some cells may not be. True if it is empty."""
-    if cells.kind not in ("string", "other"):
-        return cells.kind == "number"
-    if is_plain(cells) or not cells.sample:
+    if cells.kind != "text":
+        return cells.kind in ("number", "duration")
+    if is_plain(cells) or not cells.sample or is_duration(cells):
         return True
     decimal = _decimal(cells)
     units = _count_units((parse(text, decimal) for text in cells.sample), cells.sample.values())
     del units[TRUTH]
-    total = sum(count for text, count in cells.sample.items() if _unit(text) not in units)
-    is_bare = {unit: unit in ("", "%", ANY_UNIT) or _is_money(unit) for unit in units}
-    if 2 * sum(count for unit, count in units.items() if is_bare[unit]) > total:
+    total = sum(n for text, n in cells.sample.items() if not _is_bare_unit(text, units))
+    bare = (n for unit, n in units.items() if unit in ("", "%", ANY_UNIT) or _is_money(unit))
+    if 2 * sum(bare) > total:
         return True
     total -= units.pop(ANY_UNIT, 0)
     counts = [count for _, count in units.most_common(MAX_UNITS)]
-    is_untidy = sum(counts) > CLEAR_MAJORITY * total and len(cells.sample) > MANY_VALUES
+    is_untidy = sum(counts) > CLEAR_MAJORITY * total and len(cells.sample) > FEW_VALUES
     return counts == [total] or is_untidy
 
 
@@ -154,13 +188,14 @@ class Notation:
 
     decimal: str = "."
     units: tuple[str, ...] = ("",)
+    duration: bool = False  # if so, they are seconds
 
     @classmethod
     def learn(cls, cells: Cells) -> Notation:
         if cells.kind == "boolean":
             return cls(units=(TRUTH,))
-        if is_plain(cells):
-            return cls(cells.frame.decimal or ".")
+        if (duration := is_duration(cells)) or is_plain(cells):
+            return cls(cells.frame.decimal or ".", duration=duration)
         decimal = _decimal(cells)
         units = _count_units(cells.once(_parse_all, decimal), np.bincount(cells.codes).tolist())
         del units[ANY_UNIT]
@@ -170,42 +205,52 @@ class Notation:
             ranked = [""] if ranked[0] == "%" else ranked
         return cls(decimal, tuple(ranked[:MAX_UNITS]))
 
-    def read(self, cells: Cells) -> Array:
-        """The column's values, NaN for a blank."""
+    def __str__(self) -> str:
+        if self.duration:
+            return "duration in seconds"
+        unit = f" in {' or '.join(map(repr, self.units))}" if any(self.units) else ""
+        return TRUTH if self.units == (TRUTH,) else f"number{unit}"
+
+    def read(self, cells: Cells) -> Reading:
         decimal = cells.frame.decimal or self.decimal
-        values = cells.once(_cast, decimal)
-        if values is None:
-            values = self._parse(cells)[0]
-        cells.refuse(np.isinf(values), "is not a finite number", "number")
+        if (cast := cells.once(_cast, decimal)) is not None:
+            reading = Reading(cast, np.zeros(len(cast), bool))
+        else:
+            values, _, blanks = self._parse(cells)
+            reading = cells.reading(values, TRUTH if TRUTH in self.units else f"a {self}", blanks)
+        values = reading.values
+        cells.refuse(np.isinf(values), "is not a finite number")
         missing = (parse(text, decimal) or parse(text, ".") for text in cells.frame.missing)
         if markers := [found[0] for found in missing if found]:
-            return np.where(np.isin(values, markers), np.nan, values)
-        return values
+            return reading._replace(values=np.where(np.isin(values, markers), np.nan, values))
+        return reading
 
     def read_units(self, cells: Cells) -> Array:
         """Each row's position among `units`, NaN for a blank."""
-        return self._parse(cells)[1]
+        return self._parse(cells)[1][cells.codes]
 
-    def _parse(self, cells: Cells) -> tuple[Array, Array]:
-        decimal = cells.frame.decimal or self.decimal
+    def _parse(self, cells: Cells) -> tuple[Array, Array, Mask]:
+        """Of each distinct cell: its value, its unit's position, and whether it is blank."""
         positions = {"": 0} | {unit: j for j, unit in enumerate(self.units)}
         values, units = np.full((2, len(cells.texts)), np.nan)
-        is_wrong = np.zeros(len(values), dtype=bool)
-        parsed = cells.once(_parse_all, decimal)
-        for j in np.flatnonzero(~cells.blanks).tolist():
+        blanks = cells.blanks.copy()
+        parsed = cells.once(_parse_all, cells.frame.decimal or self.decimal)
+        for j in np.flatnonzero(~blanks).tolist():
             text, found = cells.texts[j], parsed[j]
             if found and found[1] in positions:
-                values[j] = found[0]
-                units[j] = positions[found[1]]
+                values[j], units[j] = found[0], positions[found[1]]
+            elif found and found[1] == "%" and cells.frame.fractions:
+                values[j], units[j] = found[0] / 100, 0
+            elif self.duration:
+                values[j] = _duration(text)
+            elif self.units == (TRUTH,):
+                values[j] = ANSWERS.get(text.lower(), np.nan)
             else:
-                is_wrong[j] = not is_gap(text) and _unit(text) not in self.units
-        unit = "" if self.units == ("",) else f" in {' or '.join(map(repr, self.units))}"
-        expected = TRUTH if self.units == (TRUTH,) else f"a number{unit}"
-        cells.refuse(is_wrong[cells.codes], f"is not {expected}", "number")
-        return values[cells.codes], units[cells.codes]
+                blanks[j] = _is_bare_unit(text, self.units)
+        return values, units, blanks
 
 
 def read(cells: Cells) -> Array:
-    """The values of a column that stands alone, such as a target. It may have one unit."""
+    """The values of a column that stands alone, such as a target: in one unit, and no strays."""
     notation = Notation.learn(cells)
-    return Notation(notation.decimal, notation.units[:1]).read(cells)
+    return cells.without_strays(replace(notation, units=notation.units[:1]).read(cells))
