@@ -148,10 +148,10 @@ def test_predict_encodes_as_fit_did(cli, shop, reference, text):
     assert "1 row with an unseen or rare category ('green')" in result.err
 
 
-def test_predict_in_many_blocks_with_intervals(cli, shop, reference, monkeypatch):
-    for name in ("SAMPLE_CHARS", "BLOCK_CHARS"):
+def test_predict_in_many_batches_with_intervals(cli, shop, reference, monkeypatch):
+    for name in ("SAMPLE_CHARS", "BATCH_CHARS"):
         monkeypatch.setattr(f"cykrr.cli.table.{name}", 0)
-    monkeypatch.setattr("cykrr.cli.table.BLOCK_CHARS_PER_COLUMN", 50)
+    monkeypatch.setattr("cykrr.cli.table.BATCH_CHARS_PER_COLUMN", 50)
     header, *rows = cli("predict m shop.csv --interval 0.8").rows
     assert header == ["prediction", "lower", "upper"]
     expected = [reference.predict(shop[0]), *reference.predict_interval(shop[0], 0.8)]
@@ -166,8 +166,8 @@ def test_kept_cells_stay_text(cli, reference):
 
 
 def test_a_late_error_leaves_the_old_output(cli, reference, monkeypatch):
-    monkeypatch.setattr("cykrr.cli.table.BLOCK_CHARS", 0)
-    Path("new.csv").write_text("size,colour\n" + "1,red\n" * 30_000 + "l0,red\n")
+    monkeypatch.setattr("cykrr.cli.table.BATCH_CHARS", 0)
+    Path("new.csv").write_text("size,colour\n" + "1,red\n" * 30_000 + "l0,red\n" * 2000)
     Path("out.csv").write_text("old")
     before = set(Path().iterdir())
     assert "new.csv: line 30002, column 'Size': 'l0'" in cli.error("predict m new.csv -o out.csv")

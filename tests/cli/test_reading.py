@@ -6,14 +6,14 @@ import gzip
 import io
 import lzma
 import re
+from compression import zstd
 from pathlib import Path
 
 import numpy as np
-import openpyxl
 import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from cykrr.cli import table as table_module
 from cykrr.cli.arguments import build_parser
@@ -55,6 +55,9 @@ FORMS = {
     "blank rows": lambda text: "\n" + text.replace("\n", "\n \n"),
     "bare separators": lambda text: ",,\n" + text.replace("\n", "\n,,\n") + ",,,,\n",
     "comments": lambda text: '# a, b, c\n#note\n# 5,"6\n' + text.replace("\n", "\n# 1,a,3\n#\n"),
+    "joined files": lambda text: text.replace(
+        "3.25", "\ufeff" + HEADER * (HEADER in text) + "3.25"
+    ),
     "long preamble": lambda text: "# so; on\n" * 5000 + text,
 }
 
@@ -63,7 +66,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_forms_of_one_table(form, header):
     rows = read(FORMS[form](header + BODY))
-    assert_array_equal(rows.X, X)
+    assert_array_equal(rows.X[:], X)
     assert_array_equal(rows.y, Y)
     assert any(rows.header.names) == bool(header)
 
@@ -88,7 +91,7 @@ def test_forms_of_one_table(form, header):
 )
 def test_headers_and_options(text, options):
     rows = read(text, "--target", "price", *options)
-    assert_array_equal(rows.X, X)
+    assert_array_equal(rows.X[:], X)
     assert_array_equal(rows.y, Y)
 
 
@@ -98,12 +101,12 @@ SUMMED = "a,50,100\nb,60,120\na,75,170\nb,35,90\n"
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("oops,a,1\n" + BODY, "line 1, column 0: 'oops' .*--header"),
+        ("1,a,oops\n" + BODY, "line 1, column 2: 'oops' .*--header"),
         (CLEAN + "#N/A,1\n", "line 6 has 2 cell"),
-        ("# note\n\n" + CLEAN + "\n5 kg,a,1\n", "line 9, column 'size': '5 kg'"),
-        (CLEAN + '1,"two\nlines",1\ninf,a,1\n', "line 8, column 'size': 'inf'"),
+        ("# note\n\n" + CLEAN + "\n1,a,5 kg\n", "line 9, column 'price': '5 kg'"),
+        (CLEAN + '1,"two\nlines",1\n1,a,inf\n', "line 8, column 'price': 'inf'"),
         (CLEAN + "1,a,none yet\n", "line 6, column 'price': 'none yet'.*--missing"),
-        (CLEAN + "1,a,\noops,a,1\n", "line 7, column 'size'"),
+        (CLEAN + "1,a,\n1,a,oops\n", "line 7, column 'price'"),
         (CLEAN + "1,a\n", "line 6 has 2 cell"),
         (CLEAN + "1,5,a,2\n", "line 6 has 4 cell"),
         (CLEAN + "Second part\n" + BODY, "line 6 has 1 cell"),
@@ -116,19 +119,21 @@ SUMMED = "a,50,100\nb,60,120\na,75,170\nb,35,90\n"
         ("Sales,,\na,1,2\nb,3,4\n", "line 1 .* looks like a title"),
         ("x,y\n1,2,5\n2,3,5\n", "line 2 has 3 cells.*one name short"),
         (CLEAN + "6.75,Total,100.75\n", "line 6 is the total"),
+        ("k,x,y\n" + SUMMED * 3 + "all,660,1440\n", "line 14 is the total"),
+        ("k,x,y\n" + SUMMED + "Total,220,117\n", "line 6 is the total"),
         ("k,x,y\n" + SUMMED + ",220,480\n", "line 6 is the total"),
-        ("k,x,y\nall,220,480\n" + SUMMED, "line 2 is the total"),
+        ("k,x,y\nTotal 2024,220,480\n" + SUMMED, "line 2 is the total"),
         ("k,x,y\n" + SUMMED + "Total,220,480\nAverage,55,120\n", "line 6 is the total"),
         ("k,x,y\n" + SUMMED + "Average,55,120\n,,480\n", "line 7 is the total"),
         ("k,x,y\n" + SUMMED + "Average,55,120\n", "line 6 is the average"),
-        ("x;y\n1,5;1\n2,5;2\n1.25;3\n", "line 4, column 'x': '1.25'.*--decimal"),
+        ("x;y\n1;1,5\n2;2,5\n3;1.25\n", "line 4, column 'y': '1.25'.*--decimal"),
         ("x;y\n1.500;1\n12;2\n", "line 2: '1.500' may have decimals or thousands"),
         ("km;price\n950;800\n1,200;1,100\n", "line 3: '1,200' may have .*--decimal"),
         ("km\tprice\n950\t800\n1.200\t900\n", "line 3: '1.200' may have .*--decimal"),
         ("km;price\n950;800 €\n120;1.100 €\n", "line 3: '1.100 €' may have"),
         ('x,y\n"1,500",1\n12,2\n', "line 2: '1,500' may have decimals or thousands"),
         ("x,y\n01/02/2024,1\n03/04/2024,2\n", "line 2, column 'x'.*--day-first"),
-        ("cyl,y\n4,3\n6,4\nrotary,9\n", "line 4, column 'cyl': 'rotary'.*--text 'cyl'"),
+        ("cyl,y\n4,3\n6,4\nrotary,9\n", "'cyl' was left out: it is mixed.*'rotary'"),
         ("0,1,2\n0.5,1.5,2.5\n", "--header or --no-header"),
         ("country,2000,2010\nChad,1.5,2.5\nPeru,3,4\n", "--header or --no-header"),
         ("x,x,y\n1,2,3\n", "all named 'x'"),
@@ -154,7 +159,8 @@ def test_doubtful_tables_are_refused(text, message):
         ("x;y\n0,5;1.500\n", [], [1500]),
         ("x;y\n1;$1,500\n", [], [1500]),
         ('x,y\n1,£512\n2,"£6,201.71"\n', [], [512, 6201.71]),
-        ("x,y\n1,2\n2,4\n3,6\n6,12\n", ["--no-totals"], [2, 4, 6, 12]),
+        ("x,y\n1,2\n2,4\n3,6\n,12\n", ["--no-totals"], [2, 4, 6, 12]),
+        ("x,y\n" + "1,1\n2,-1\n" * 6 + "3,1\n4,1\n", [], [1, -1] * 6 + [1, 1]),
         ("x,y\n1,2\n2,4\n3,6\n", [], [2, 4, 6]),
         ("x,y\n01/02/2024,1\n03/04/2024,2\n", ["--month-first"], [1, 2]),
         ("cyl,y\n4,3\n6,4\nrotary,9\n4,1\n", ["--text", "cyl"], [3, 4, 9, 1]),
@@ -171,12 +177,12 @@ def test_cells_and_options_settle_doubts(text, options, expected):
 
 def test_the_order_of_day_and_month_is_the_one_given():
     text = "x,y\n01/02/2024,1\n01/03/2024,2\n"
-    assert read(text, "--day-first").X[:, 0].tolist() == [0, 29]
-    assert read(text, "--month-first").X[:, 0].tolist() == [0, 1]
+    assert read(text, "--day-first").X[:][:, 0].tolist() == [0, 29]
+    assert read(text, "--month-first").X[:][:, 0].tolist() == [0, 1]
 
 
 def test_a_mark_is_judged_wherever_it_first_stands(monkeypatch):
-    monkeypatch.setattr(table_module, "BLOCK_CHARS", 0)
+    monkeypatch.setattr(table_module, "BATCH_CHARS", 0)
     whole = "x;y\n" + "1;2\n" * 50_000
     assert read(whole + "3;4,5\n").y[-1, 0] == 4.5
     with pytest.raises(ValueError, match="line 50002: '4,500' may have"):
@@ -197,14 +203,14 @@ def test_a_comment_like_a_row_is_named_and_can_be_kept(capsys):
 
 
 def test_a_footer_is_named(capsys):
-    assert_array_equal(read(CLEAN + "\nSource: the bank, April 2016\nAll rights reserved").X, X)
+    assert_array_equal(read(CLEAN + "\nSource: the bank, April 2016\nAll rights reserved").X[:], X)
     assert "2 footer lines, starting at line 7" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("sep", ", \t")
 def test_r_row_names(sep):
     rows = (f'"{i}",{row}' for i, row in enumerate(BODY.splitlines(keepends=True), 1))
-    assert_array_equal(read((HEADER + "".join(rows)).replace(",", sep)).X, X)
+    assert_array_equal(read((HEADER + "".join(rows)).replace(",", sep)).X[:], X)
 
 
 @pytest.mark.parametrize(
@@ -214,7 +220,7 @@ def test_r_row_names(sep):
 def test_blanks_get_the_median_but_a_target_is_not_made_up(blank, sep):
     text = "x|y\n1|1\n{0}|2\n2|3\n9|4\n100|{0}\n".replace("|", sep).format(blank)
     rows = read(text, "--missing", "-200")
-    assert_array_equal(rows.X[:, 0], [1, 2, 2, 9])
+    assert_array_equal(rows.X[:][:, 0], [1, 2, 2, 9])
     assert rows.summary == "4 rows used, 1 with blanks filled, 1 left out for a blank target"
 
 
@@ -222,44 +228,29 @@ def test_identifiers_and_row_numbers_are_left_out():
     text = ",name,city,x,y\n" + "".join(f"{i},r{i},d{i % 60},{i % 7},1\n" for i in range(600))
     roles = [role.split(":")[0] for role in read(text).roles]
     assert roles == ["left out", "left out", "feature", "feature", "target"]
-    assert_array_equal(read(text, "--features", "0").X[:, 0], np.arange(600))
+    assert_array_equal(read(text, "--features", "0").X[:][:, 0], np.arange(600))
 
 
 @pytest.mark.parametrize(
-    ("name", "module"), [("t.csv.gz", gzip), ("t.csv.bz2", bz2), ("T.CSV.XZ", lzma)]
+    ("name", "module"), [("t.csv.gz", gzip), ("t.bz2", bz2), ("T.CSV.XZ", lzma), ("t.zst", zstd)]
 )
 def test_compressed_text(name, module):
-    data = module.compress(CLEAN.encode())
-    assert_array_equal(read(data, name=name).X, X)
-    with pytest.raises(ValueError, match="is damaged"):
-        read(data[:-9], name=name)
+    first, second = (module.compress(text.encode()) for text in (CLEAN[:26], CLEAN[26:]))
+    assert_array_equal(read(first + second, name=name).X[:], X)
+    for damaged in (second[:-9], b"?" + second[1:]):
+        with pytest.raises(ValueError, match="is damaged"):
+            read(first + damaged, name=name)
 
 
 def test_parquet():
     pd = pytest.importorskip("pandas")
     frame = pd.read_csv(io.StringIO(CLEAN)).set_axis([7, 3, 9, 1])
     rows = read(frame.to_parquet(), name="t.parquet")
-    assert_array_equal(rows.X, X)
+    assert_array_equal(rows.X[:], X)
     assert_array_equal(rows.y, Y)
     frame.loc[9, "size"] = np.inf
     with pytest.raises(ValueError, match="row 3, column 'size'"):
         read(frame.to_parquet(), name="t.parquet")
-
-
-def test_workbook():
-    book = openpyxl.Workbook()
-    book.active.append(["Nothing here"])
-    sheet = book.create_sheet("Sales")
-    for row in [["Sales in May"], [], ["size", "lot", "price"]]:
-        sheet.append(row)
-    for (size, is_a, _), (price,) in zip(X, Y, strict=True):
-        sheet.append([size * 1e-12, "a" if is_a else "b", price])
-    book.save(file := io.BytesIO())
-    rows = read(file.getvalue(), "--sheet", "Sales", name="t.xlsx")
-    assert_allclose(rows.X, np.multiply(X, [1e-12, 1, 1]), rtol=1e-15)
-    assert_array_equal(rows.y, Y)
-    with pytest.raises(ValueError, match=r"the sheets are .*'Sales'"):
-        read(file.getvalue(), "--sheet", "Costs", name="t.xlsx")
 
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.gz"])
@@ -281,7 +272,7 @@ def test_limits():
     [["--features", "A", "2"], ["--features", "first c,a"], ["--drop", "b"], ["--group", "1"]],
 )
 def test_columns_by_name_or_position(options):
-    assert_array_equal(read("a,b,First_C,y\n1,2,3,4\n5,6,7,8\n", *options).X, [[1, 3], [5, 7]])
+    assert_array_equal(read("a,b,First_C,y\n1,2,3,4\n5,6,7,8\n", *options).X[:], [[1, 3], [5, 7]])
 
 
 @pytest.mark.parametrize(
@@ -308,21 +299,21 @@ def test_bad_columns(options, message):
         max_size=12,
     ),
     sep=st.sampled_from(",;\t"),
-    block_chars=st.integers(1, 80),
+    batch_chars=st.integers(1, 80),
 )
-def test_cells_and_lines_do_not_depend_on_blocks(monkeypatch, rows, sep, block_chars):
-    for name in ("SAMPLE_CHARS", "SAMPLE_MIN_ROWS", "BLOCK_CHARS_PER_COLUMN"):
+def test_cells_and_lines_do_not_depend_on_batches(monkeypatch, rows, sep, batch_chars):
+    for name in ("SAMPLE_CHARS", "SAMPLE_MIN_ROWS", "BATCH_CHARS_PER_COLUMN"):
         monkeypatch.setattr(table_module, name, 0)
-    monkeypatch.setattr(table_module, "BLOCK_CHARS", block_chars)
+    monkeypatch.setattr(table_module, "BATCH_CHARS", batch_chars)
     assume(not any(re.search(f"\n.*{sep}[ \t]*\\Z", note) for _, note in rows))  # ditto marks
     file = io.StringIO()
     csv.writer(file, delimiter=sep, lineterminator="\n").writerows([("x", "note"), *rows])
     args = arguments(file.getvalue(), "--sep", sep, "--decimal", ".")
     with open_table(args.table, args, ["x"]) as table:
-        block = table.read()
-    assert list(map(float, block.text(0).to_pylist())) == [x for x, _ in rows]
-    assert block.text(1).to_pylist() == [note.strip() for _, note in rows]
-    assert_array_equal(block.lines, np.cumsum([2] + [1 + n.count("\n") for _, n in rows[:-1]]))
+        batch = table.read()
+    assert list(map(float, batch.text(0).to_pylist())) == [x for x, _ in rows]
+    assert batch.text(1).to_pylist() == [note.strip() for _, note in rows]
+    assert_array_equal(batch.lines, np.cumsum([2] + [1 + n.count("\n") for _, n in rows[:-1]]))
 
 
 @pytest.mark.parametrize("option", ["--gamma=-1", "--alpha=nan", "--alpha=0,1"])

@@ -199,7 +199,7 @@ def test_odd_text_is_cut_short_and_shown_as_text(cli):
     out = cli(f"fit t.csv --target y -o m {FIXED}").out
     assert "\x1b" not in out
     assert r"a\x1b[2J" in out
-    Path("t.csv").write_text("a,y\n1,2\n2,3\n" + "x" * 200_000 + ",1\n")
+    Path("t.csv").write_text("a,y\n1,2\n2,3\n" + "1," + "x" * 200_000)
     message = cli.error("fit t.csv --target y -o m")
     assert "line 4" in message
     assert len(message) < 400
@@ -211,3 +211,15 @@ def test_a_wide_table_is_summarised(cli):
     assert len(out.splitlines()) < 150
     assert re.search("149 +target", out)
     assert "and 50 more columns" in out
+
+
+def test_strays_are_counted_in_the_report_and_in_predict(cli, sales):
+    sales.astype({"b": object}).assign(b=["28 - 29", *sales.b[1:]]).to_csv("t.csv", index=False)
+    fitted = cli(f"fit t.csv --target y -o m {FIXED}")
+    assert "1 stray cell ('28 - 29') read as blank" in fitted.out
+    assert "'north' is read as 'North'" in fitted.out or "'North' is read as 'north'" in fitted.out
+    assert not fitted.err
+    Path("new.csv").write_text("a,b,shop\n1,2B,South\n1,,South\n")
+    result = cli("predict m new.csv")
+    assert result.rows[1] == result.rows[2]
+    assert "column 'b': 1 stray cell ('2B') read as blank" in result.err

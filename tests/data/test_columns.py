@@ -116,7 +116,7 @@ def test_rows_of_weight_zero_teach_nothing():
     frame = pd.DataFrame({"a": [1, 2, 900, 3], "b": ["x", "y", "secret", "x"]})
     assert Columns.learn(frame, True, [1, 2, 0, 1]) == Columns.learn(frame.drop(2), True)
     with pytest.raises(CellError, match="row 3"):
-        Columns.learn(frame.assign(a=["1", "2", "3", "oops"]), True, [0, 1, 1, 1])
+        Columns.learn(frame.assign(a=[1, 2, 3, np.inf]), True, [0, 1, 1, 1])
 
 
 @libraries
@@ -158,9 +158,9 @@ def test_the_owner_settles_the_decimal_mark_and_the_blanks():
 
 @libraries
 @pytest.mark.parametrize("bad", ["rotary", "12o", "1,2,3", "inf", "1e999", "2024_01", "x" * 999])
-def test_a_stray_cell_among_numbers_is_named(bad, library):
+def test_a_stray_cell_in_a_target_is_named(bad, library):
     with pytest.raises(CellError, match=r"row 4, column 'x'.*categorical") as caught:
-        encode(["4", "6", "8", "4", bad], library)
+        numerals.read(cells(["4", "6", "8", "4", bad], library))
     assert len(str(pickle.loads(pickle.dumps(caught.value)))) < 200
 
 
@@ -318,10 +318,11 @@ def test_a_tally_adds_up_over_blocks():
     for _ in range(2):
         columns.table(pa.table({"a": [None, 14, 16], "b": ["x", "z", "y"]}), tally)
     assert (tally.rows_filled, tally.rows_far) == (2, 2)
-    assert tally.notes() == {
-        "a": "2 blanks filled with the training median; 2 rows far outside the training range",
-        "b": "2 rows with an unseen or rare category ('z') encoded as zeros",
-    }
+    assert tally.notes() == [
+        "column 'a': 2 blanks filled with the training median;"
+        " 2 rows far outside the training range",
+        "column 'b': 2 rows with an unseen or rare category ('z') encoded as zeros",
+    ]
 
 
 def test_version_1_columns_keep_their_rules():

@@ -27,7 +27,7 @@ _ENCODERS: dict[str, Callable[..., Encoder]] = {
 }
 _PARTS: dict[str, Callable[..., object]] = {"notation": Notation, "calendar": Calendar}
 # They are saved only where they are used, so that other encodings stay within version 2.
-_KEYS_OF_VERSION_3 = {"added", "n_strays", "duration", "zone", "offsets"}
+_KEYS_OF_VERSION_3 = {"added", "n_strays", "strays", "duration", "zone", "offsets"}
 _KEYS_OF_VERSION_3 |= {"declared", "answers", "merged", "baseline"}
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
@@ -163,7 +163,9 @@ class Columns:
             frame = frame.take(np.flatnonzero(weights))
         given = {e.position for e in self.encoders if self.labels[e.position] in frame.labels}
         cells = self._cells(frame, sorted(given.union(self._positions)))
-        encoders = (e.extended(cells[e.position]) if e.position in cells else e for e in self.encoders)
+        encoders = (
+            e.extended(cells[e.position]) if e.position in cells else e for e in self.encoders
+        )
         grown = replace(self, encoders=tuple(encoders))
         sizes = enumerate(zip(self._features, grown._features, strict=True))
         added = [j for j, (before, after) in sizes for _ in after[len(before) :]]
@@ -228,12 +230,16 @@ class Columns:
         read = [(e, cells[e.position], e.read(cells[e.position])) for e in encoders]
         if tally:
             tally.add(read, len(frame))
-        elif strays := [(e, c, r) for e, c, r in read if isinstance(e, Quantity) and r.strays.any()]:
+        elif strays := [
+            (e, c, r) for e, c, r in read if isinstance(e, Quantity) and r.strays.any()
+        ]:
             (tally := Tally()).add([*strays], len(frame))
             warnings.warn(". ".join(tally.notes()), StrayWarning, skip_file_prefixes=(_PACKAGE,))
         edges = pairwise(accumulate(filter(None, map(len, self._features)), initial=0))
         parts = [(e, r.values, slice(*edge)) for (e, _, r), edge in zip(read, edges, strict=True)]
-        return LazyTable(parts, (len(frame), len(self.features)), self._order if self.added else None)
+        return LazyTable(
+            parts, (len(frame), len(self.features)), self._order if self.added else None
+        )
 
     def _select(self, frame: Frame, positions: list[int]) -> Frame:
         if frame.labels == self.labels:
@@ -266,7 +272,9 @@ class Columns:
     def needs_version_3(self) -> bool:
         """Whether a reader of version 2 files would refuse the saved form."""
         parts = [getattr(each, name, each) for each in self._encoders for name in _PARTS]
-        return any(getattr(each, key, None) for each in (self, *parts) for key in _KEYS_OF_VERSION_3)
+        return any(
+            getattr(each, key, None) for each in (self, *parts) for key in _KEYS_OF_VERSION_3
+        )
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:

@@ -91,7 +91,7 @@ def _number(digits: NDArray[np.uint8], match: re.Match[str], name: str, default:
     if not match.groupdict().get(name):
         return np.full(len(digits), float(default))
     start, end = match.span(name)
-    return digits[:, start:end] @ 10.0 ** np.arange(end - start)[::-1]
+    return np.asarray(digits[:, start:end] @ 10.0 ** np.arange(end - start)[::-1])
 
 
 def _clock_seconds(digits: NDArray[np.uint8], clock: re.Match[str], has_date: bool) -> Array:
@@ -292,8 +292,9 @@ class Calendar:
             cells.refuse(differs[cells.codes], problem, "order")
         # A date in another order is no stray: it casts doubt on the cells that seem to fit.
         unread = is_read & np.isnan(seconds)
-        unread[unread] = np.isfinite([_seconds(fields[unread], each) for each in ORDERS]).any(0)
-        cells.refuse(unread[cells.codes], f"is not a date in the order {order or 'of the rest'}", "order")
+        unread[unread] = np.any([np.isfinite(_seconds(fields[unread], o)) for o in ORDERS], axis=0)
+        problem = f"is not a date in the order {order or 'of the rest'}"
+        cells.refuse(unread[cells.codes], problem, "order")
         return cells.reading(seconds, "a date" if self.has_date else "a time of day", cells.blanks)
 
 

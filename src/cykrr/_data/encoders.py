@@ -63,6 +63,7 @@ class Quantity(Encoder):
     had_blanks: bool = False  # if so, one more feature marks them
     limits: tuple[float, float] | None = None  # the training range
     n_strays: int = 0  # the training cells that were read as blanks
+    strays: str = ""  # a few of them, quoted
 
     def is_far(self, values: Array) -> Mask:
         """Which values lie outside the training range by more than half its width."""
@@ -73,8 +74,9 @@ class Quantity(Encoder):
         return [Feature(f"{_name(label)} is blank", label, "blank")] * self.had_blanks
 
     def describe(self) -> str:
-        strays = f"; {count(self.n_strays, 'stray cell')} read as blank" if self.n_strays else ""
-        return strays + "; blanks get the median, and a feature that marks them" * self.had_blanks
+        strays = f"; {count(self.n_strays, 'stray cell')} ({self.strays}) read as blank"
+        blanks = "; blanks get the median, and a feature that marks them"
+        return strays * bool(self.n_strays) + blanks * self.had_blanks
 
     def expand(self, values: Array, out: Array) -> None:
         blank = np.isnan(values)
@@ -210,8 +212,8 @@ class Categories(Encoder):
 
     def describe(self) -> str:
         rare = f", and {self.n_rare:,} rare ones taken as one" if self.n_rare else ""
-        names = {category_key(text): text for text in (self.baseline, *self.categories)}
-        merged = "".join(f"; {text!r} is read as {names[category_key(text)]!r}" for text in self.merged)
+        names = {text.casefold(): text for text in (self.baseline, *self.categories)}
+        merged = "".join(f"; {t!r} is read as {names[t.casefold()]!r}" for t in self.merged)
         kept = f"text, {len(self.categories) + bool(self.baseline)} categories{rare}"
         return (kept if self.categories else "left out: it has one value") + merged
 
@@ -236,7 +238,7 @@ class Categories(Encoder):
             lookup |= {key: by_value[v] for key in unknown if (v := self._value(key)) in by_value}
         found = [lookup.get(key, np.nan) for key in keys]
         if self.declared:
-            found = list(map(index.get, category_keys(cells, declared=True), found))
+            found = list(map(index.get, category_keys(cells, declared=True), found, strict=True))
         values = np.array(found, dtype=np.float64)[cells.codes]
         return Reading(values, np.isnan(values))
 

@@ -77,17 +77,19 @@ def _factorize(series: Any) -> tuple[list[Any], NDArray[np.integer[Any]]]:
     if series.implementation.is_pandas_like():
         codes, values = native.factorize()
         return values.tolist(), codes
-    if series.dtype not in (nw.String, nw.Categorical, nw.Enum):  # which not every library hashes
-        is_pandas_type = getattr(getattr(native, "type", None), "freq", None)  # a `Period`
-        cells = native.to_pandas().astype("string").fillna("") if is_pandas_type else series.to_list()
+    arrow_type = getattr(native, "type", None)
+    if hasattr(arrow_type, "freq"):  # pandas's periods
+        return _factorize(nw.from_native(native.to_pandas(), series_only=True))
+    is_usual = series.dtype in (nw.String, nw.Categorical, nw.Enum, nw.Int64, nw.Float64)
+    if not is_usual or "view" in str(arrow_type):  # which the libraries' own functions may refuse
         index = {None: -1}
-        codes = np.array([index.setdefault(cell, len(index) - 1) for cell in cells], np.intp)
-        return list(index)[1:], codes
+        rows = [index.setdefault(cell, len(index) - 1) for cell in series.to_list()]
+        return list(index)[1:], np.array(rows, np.intp)
     if series.implementation.is_polars():
         values = native.drop_nulls().unique(maintain_order=True)
         codes = native.replace_strict(values, np.arange(len(values)), default=-1)
         return values.to_list(), codes.to_numpy()
-    plain = native.cast(getattr(native.type, "value_type", native.type))
+    plain = native.cast(getattr(arrow_type, "value_type", arrow_type))
     coded = plain.dictionary_encode().combine_chunks()
     return coded.dictionary.to_pylist(), coded.indices.fill_null(-1).to_numpy()
 
@@ -136,7 +138,7 @@ class Cells:
             return "category"
         native = getattr(self.series.to_native(), "dtype", dtype)
         if dtype.is_nested() or getattr(native, "kind", None) == "c":
-            raise ValueError(f"column {self.label!r} holds {native}. Give each part a column.")
+            raise ValueError(f"column {self.label!r} holds {native}. Split it, or drop it.")
         return "text"
 
     @property
@@ -324,8 +326,11 @@ def as_frame(X: Input) -> Frame | None:
     if not _is_arrow(X):
         return Frame(X)
     frame = Frame(pa.table(X))
-    is_index = [str(label).startswith("__index_level_") for label in frame.labels]  # pandas's
-    return frame.select([j for j, index in enumerate(is_index) if not index])
+    return frame.select([j for j, label in enumerate(frame.labels) if not is_unnamed_index(label)])
+
+
+def is_unnamed_index(label: Label) -> bool:
+    return str(label).startswith("__index_level_")  # as pandas stores one in Arrow
 
 
 def without_stored_index(X: Input) -> Input:

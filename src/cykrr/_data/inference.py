@@ -8,7 +8,7 @@ import numpy as np
 from cykrr._data import dates, encoders, numerals
 from cykrr._data.dates import DAY, Calendar
 from cykrr._data.encoders import MAX_CATEGORIES, PERIODS, Categories, Dates, Encoder, Numbers, Units
-from cykrr._data.frames import EXAMPLES, Cells, Reading
+from cykrr._data.frames import EXAMPLES, Cells, count
 from cykrr._data.numerals import Notation
 from cykrr._types import Array
 
@@ -44,7 +44,8 @@ def _learn_categories(cells: Cells) -> list[Encoder] | str:
     counts = Counter(dict(zip(spellings, np.bincount(codes[codes >= 0]).tolist(), strict=True)))
     kept = _worth_features(counts, 2 if n_values > FEW_CATEGORIES and not seldom_repeats else 1)
     folded = {text.casefold() for text in kept}
-    others = {encoders.tidy(text) for text, key in zip(cells.texts, keys, strict=True) if key in folded}
+    pairs = zip(cells.texts, keys, strict=True)
+    others = {encoders.tidy(text) for text, key in pairs if key in folded and not declared}
     categories = sorted(kept, key=lambda text: (text.casefold(), text))
     encoder = Categories(
         cells.position,
@@ -59,15 +60,14 @@ def _learn_categories(cells: Cells) -> list[Encoder] | str:
     return [encoder]
 
 
-def _summary(values: Array, reading: Reading) -> tuple[float, bool, tuple[float, float], int]:
-    """A `Quantity`'s fields."""
+def _summary(values: Array) -> tuple[float, bool, tuple[float, float]]:
+    """A `Quantity`'s first fields."""
     known = values[~np.isnan(values)]
     limits = float(known.min()), float(known.max())
-    return float(np.median(known)), len(known) < len(values), limits, int(reading.strays.sum())
+    return float(np.median(known)), len(known) < len(values), limits
 
 
-def _dates(position: int, calendar: Calendar, reading: Reading) -> Dates:
-    days = reading.values / DAY
+def _dates(position: int, calendar: Calendar, days: Array, strays: tuple[int, str]) -> Dates:
     distinct = np.unique(days[~np.isnan(days)])
     step = np.diff(distinct).min(initial=np.inf)
     span = distinct[-1] - distinct[0]
@@ -75,14 +75,14 @@ def _dates(position: int, calendar: Calendar, reading: Reading) -> Dates:
     if not calendar.has_date and distinct[-1] > 1:  # durations
         cycles = ()
     origin = float(np.floor(distinct[0]))
-    return Dates(position, *_summary(days - origin, reading), calendar, origin, cycles)
+    return Dates(position, *_summary(days - origin), *strays, calendar, origin, cycles)
 
 
 def _is_row_number(cells: Cells, values: Array) -> bool:
     """Whether this is an index such as pandas and R write, which would leak the rows' order."""
     if cells.label in cells.frame.keep or str(cells.label).strip().lower() not in ROW_NUMBER_NAMES:
         return False
-    return bool((values == np.round(values)).all()) and len(np.unique(values)) > NEARLY * len(values)
+    return bool((values % 1 == 0).all()) and len(np.unique(values)) > NEARLY * len(values)
 
 
 def _learn_quantity(cells: Cells, notation: Notation | Calendar) -> list[Encoder] | str:
@@ -92,18 +92,18 @@ def _learn_quantity(cells: Cells, notation: Notation | Calendar) -> list[Encoder
         categories = _learn_categories(cells)
         if not isinstance(categories, str):
             return categories
+    examples = ", ".join(cells.examples(reading.strays)) if n_strays else ""
     if n_strays > STRAY_SHARE * (n_strays + len(known)):
-        examples = ", ".join(cells.examples(reading.strays))
-        return f"it is mixed: {n_strays:,} of its cells are not {reading.expected} ({examples})"
+        return f"it is mixed: not {reading.expected} in {count(n_strays, 'cell')} ({examples})"
     if not len(known):
         return "it is empty"
     if isinstance(notation, Calendar):
-        return [_dates(cells.position, notation, reading)]
+        return [_dates(cells.position, notation, reading.values / DAY, (n_strays, examples))]
     if _is_row_number(cells, reading.values):
         return "it numbers the rows"
     if notation.units == ("",) and not notation.duration and dates.are_compact(known):
         return _learn_quantity(cells, Calendar.learn(cells))
-    numbers = Numbers(cells.position, *_summary(reading.values, reading), notation)
+    numbers = Numbers(cells.position, *_summary(reading.values), n_strays, examples, notation)
     return [numbers, Units(cells.position, notation)] if len(notation.units) > 1 else [numbers]
 
 

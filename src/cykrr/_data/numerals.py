@@ -83,8 +83,8 @@ def _duration(text: str) -> float:
     if len(text) > _LONGEST or not (match := _DURATION.fullmatch(text)):
         return np.nan
     days, *parts = map(float, match.groups("0"))
-    hours, minutes, seconds = map(max, parts[:3], parts[3:])  # as a clock, or with units
-    return 60 * (60 * (24 * days + hours) + minutes) + seconds
+    hours, minutes, seconds = np.add(parts[:3], parts[3:]).tolist()  # as a clock, or with units
+    return float(60 * (60 * (24 * days + hours) + minutes) + seconds)
 
 
 def _may_be_plain(text: str, cells: Cells) -> bool:

@@ -1,16 +1,18 @@
 """The `cykrr` command: a thin layer that turns files into tables and results into text.
 
-A file flows through `formats` (bytes to text), `records` (lines to cells), `layout` (separator and
-header) and `table` (blocks of columns). What a cell means is for the library's encoder to say.
+A file flows through `formats` or `workbook` (to text), `records` (lines to cells), `layout`
+(separator and header) and `table` (batches of rows). What a cell means is for the encoder to say.
 Each command is a module with a `run` function, imported only when it is asked for.
 """
 
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
+from cykrr._data.columns import StrayWarning
 from cykrr.cli.arguments import build_parser
 from cykrr.cli.report import note
 from cykrr.errors import KRRFitError
@@ -24,7 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name may not suit the terminal
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        import_module(f"cykrr.cli.{args.command}").run(args)
+        with warnings.catch_warnings(action="ignore", category=StrayWarning):  # the report has them
+            import_module(f"cykrr.cli.{args.command}").run(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
@@ -34,15 +37,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0]
         if package not in EXTRA_OF_MODULE:
-            raise
+            return _fail(f"this needs the module {error.name}, which this Python lacks")
         extra = EXTRA_OF_MODULE[package]
         return _fail(f'this needs {package}; in the checkout, run: pip install ".[{extra}]"')
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (KRRFitError, ValueError, MemoryError) as error:
-        return _fail(
-            str(error).replace("n_centers=", "n_centers ").replace("n_centers", "--n-centers")
-        )
+        return _fail(str(error).replace("n_centers", "--n-centers"))
     return 0
 
 

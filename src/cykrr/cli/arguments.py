@@ -5,8 +5,10 @@ from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 KERNELS = ["rbf", "laplacian", "matern", "polynomial", "linear", "sigmoid", "cosine", "chi2"]
+COLUMNS: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
 NAMED_SEPARATORS = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
@@ -30,28 +32,15 @@ def _add_fit(parser: ArgumentParser) -> None:
     add("table", type=Path, metavar="TABLE", help="the training rows; - is standard input")
     add("-o", "--output", type=Path, required=True, metavar="MODEL", help="where to save the model")
     add("--test", type=Path, metavar="TABLE", help="also score the model on this table")
-    add(
-        "--plot",
-        type=_picture,
-        metavar="FILE",
-        help="draw the results to a .png, .svg or .pdf file",
-    )
+    add("--plot", type=_picture, metavar="FILE", help="draw the results: .png, .svg or .pdf")
 
     columns = parser.add_argument_group("columns, by name or zero-based position")
     add = columns.add_argument
-    add(
-        "--target",
-        action="append",
-        required=True,
-        metavar="COLUMN",
-        help="the column to predict; repeat it for several. Text makes a classifier",
-    )
-    for option, summary in (
-        ("--features", "use only these"),
-        ("--drop", "use all but these"),
-        ("--text", "read these as categories, whatever they look like"),
-    ):
-        add(option, action="extend", nargs="+", default=[], metavar="COLUMN", help=summary)
+    summary = "the column to predict; repeat it for several. Text makes a classifier"
+    add("--target", action="append", required=True, metavar="COLUMN", help=summary)
+    add("--features", **COLUMNS, help="use only these")
+    add("--drop", **COLUMNS, help="use all but these")
+    add("--text", **COLUMNS, help="read these as categories, whatever they look like")
     add = columns.add_mutually_exclusive_group().add_argument
     add("--group", metavar="COLUMN", help="hold out together the rows that share a value here")
     add("--time", metavar="COLUMN", help="tune by predicting later rows from earlier ones")
@@ -70,26 +59,13 @@ def _add_fit(parser: ArgumentParser) -> None:
 
 
 def _add_predict(parser: ArgumentParser) -> None:
-    add = parser.add_argument
+    add: Callable[..., object] = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a model saved by `cykrr fit` or from Python")
     add("table", type=Path, metavar="TABLE", help="the rows to predict; - is standard input")
     add("-o", "--output", type=Path, metavar="OUT.csv", help="default: standard output")
-    add(
-        "--keep",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="COLUMN",
-        help="copy these columns to the output",
-    )
-    add(
-        "--interval",
-        type=_coverage,
-        nargs="?",
-        const=0.9,
-        metavar="COVERAGE",
-        help="add the columns `lower` and `upper` (default coverage: 0.9)",
-    )
+    add("--keep", **COLUMNS, help="copy these columns to the output")
+    summary = "add the columns `lower` and `upper` (default coverage: 0.9)"
+    add("--interval", type=_coverage, nargs="?", const=0.9, metavar="COVERAGE", help=summary)
     _add_reading(parser)
 
 
@@ -100,17 +76,12 @@ def _add_reading(parser: ArgumentParser) -> Callable[..., object]:
     add("--decimal", choices=[".", ","], metavar="MARK", help=". or , (default: detected)")
     add("--header", action=BooleanOptionalAction, help="the first row is names (default: detected)")
     add("--encoding", type=_encoding, default="utf-8", help="such as cp1252 (default: utf-8)")
-    add(
-        "--missing",
-        action="append",
-        default=[],
-        metavar="TEXT",
-        help="read this as a blank, like NA and null; a number matches by value",
-    )
+    summary = "read this as a blank, like NA and null; a number matches by value"
+    add("--missing", action="append", default=[], metavar="TEXT", help=summary)
     add("--no-comments", dest="comments", action="store_false", help="read # lines as rows")
     add("--day-first", action="store_const", const=True, help="01/02/2024 is in February")
     add("--month-first", dest="day_first", action="store_const", const=False, help="or in January")
-    add("--sheet", metavar="NAME", help="of a workbook (default: the first)")
+    add("--sheet", metavar="NAME", help="of a workbook (default: the first that is visible)")
     return add
 
 

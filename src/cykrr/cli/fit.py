@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
-from importlib import import_module
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from cykrr import KRRClassifierCV, KRRModelCV
+from cykrr._data.frames import count
 from cykrr._fitted.storage import save
 from cykrr._types import Index
 from cykrr.cli.formats import STANDARD_STREAM
 from cykrr.cli.order import TUNING_CUTS, forward_folds
 from cykrr.cli.output import check_destination
-from cykrr.cli.report import MAX_LINES, count, figure, print_table, shown
+from cykrr.cli.report import MAX_LINES, figure, print_table, shown
 from cykrr.cli.scores import Tuned, print_scores
-from cykrr.cli.training import Rows, Training, read_test, read_training
+from cykrr.cli.training import Examples, Training, read_test, read_training
+lazy from cykrr.cli import picture
 
 # A given gamma or alpha has units, so the library leaves these to its caller.
 WITH_GIVEN_SETTINGS = {"kernel": ["rbf", "laplacian"], "standardize": True, "fit_intercept": True}
@@ -43,19 +45,19 @@ def _run(args: Namespace, output: Path) -> None:
     check_destination(output, [args.table, args.test, args.plot])
     if args.plot:
         check_destination(args.plot, [args.table, args.test])
-        picture = import_module("cykrr.cli.picture")  # before the fit, in case it is missing
+        draw = picture.draw  # imports matplotlib before the fit, in case it is missing
     training = read_training(args)
     test = read_test(args, training) if args.test else None
     _print_data(args, training, test)
     model = _fit(args, training)
-    save(model._saved()._replace(attachment=training.schema.to_json()), output, False)
+    save(model._saved()._replace(attachment=asdict(training.schema)), output, False)
     _print_settings(args, model, training)
     print_scores(args, model, training, test)
     if isinstance(model, KRRModelCV):
         _print_effects(model, training)
     print(f"\nSaved the model to {args.output}")
     if args.plot:
-        picture.draw(args.plot, model, training, test)
+        draw(args, model, training, test)
         print(f"Saved the picture to {args.plot}")
 
 
@@ -92,7 +94,7 @@ def _folds(args: Namespace, training: Training) -> list[tuple[Index, Index]] | N
     return None
 
 
-def _print_data(args: Namespace, training: Training, test: Rows | None) -> None:
+def _print_data(args: Namespace, training: Training, test: Examples | None) -> None:
     print(f"{args.table}: {training.summary}")
     names = training.header.names
     roles = [[str(j), shown(names[j]), role] for j, role in enumerate(training.roles)]
@@ -101,7 +103,7 @@ def _print_data(args: Namespace, training: Training, test: Rows | None) -> None:
     print_table(roles, "><<", "column")
     if test:
         print(f"{args.test}: {test.summary}")
-        print_table([[note] for note in test.notes], "<", "column")
+        print_table([[note] for note in test.tally.notes()], "<", "column")
     sys.stdout.flush()
 
 

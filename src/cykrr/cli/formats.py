@@ -1,59 +1,43 @@
-"""Each kind of file, opened by its own library. The name's ending says which kind it is."""
+"""Text, plain or compressed. The name's ending says which."""
 
-import bz2
-import csv
-import gzip
 import io
-import lzma
 import sys
-import warnings
-import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Iterator
+from compression._common._streams import DecompressReader
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
-
-lazy import openpyxl
+from typing import Any, TextIO
+lazy import bz2
+lazy import gzip
+lazy import lzma
+lazy from compression import zstd
 
 STANDARD_STREAM = Path("-")
-PARQUET = (".parquet", ".pq")
-WORKBOOKS = (".xlsx", ".xlsm")
-DECOMPRESSORS: dict[str, Callable[..., TextIO]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-}
-# What those libraries raise on a damaged file. A `SyntaxError` is from a workbook's XML.
-DAMAGE = (EOFError, SyntaxError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 
-def open_text(path: Path, encoding: str) -> TextIO:
-    if path == STANDARD_STREAM:
-        return open(sys.stdin.fileno(), encoding=encoding, closefd=False)
-    opener: Callable[..., TextIO] = DECOMPRESSORS.get(path.suffix.lower(), open)
-    return opener(path, "rt", encoding=encoding)
+def _decompressed(file: Any, suffix: str) -> tuple[Any, type[Exception]]:
+    """The bytes, and what damage raises beside `OSError` and `EOFError`."""
+    match suffix:
+        case ".gz":
+            return gzip.open(file), zlib.error
+        case ".zst":
+            return zstd.open(file), zstd.ZstdError
+        case ".bz2":  # `bz2.open` and `lzma.open` skip a later stream that is damaged, in silence
+            return io.BufferedReader(DecompressReader(file, bz2.BZ2Decompressor)), EOFError
+        case ".xz":
+            return io.BufferedReader(DecompressReader(file, lzma.LZMADecompressor)), lzma.LZMAError
+    return file, EOFError
 
 
-def sheet_as_csv(path: Path, name: str | None) -> TextIO:
-    """A worksheet, one line to a row, so that its titles and header are found as in any table."""
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about styles
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
+    """Damage is an `OSError` without a number, as most of the libraries have it."""
+    is_file = path != STANDARD_STREAM
+    with open(path if is_file else sys.stdin.fileno(), "rb", closefd=is_file) as file:
+        data, damage = _decompressed(file, path.suffix.lower())
         try:
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        except KeyError as error:  # an archive of something else
-            raise zipfile.BadZipFile(*error.args) from None
-        if name is not None and name not in book.sheetnames:
-            raise ValueError(f"no sheet is named {name!r}; the sheets are {book.sheetnames}")
-        sheet = book.worksheets[0] if name is None else book[name]
-        sheet.reset_dimensions()  # some programs state them wrongly
-        rows = [[_as_text(value) for value in row] for row in sheet.values]
-    while rows and not any(rows[-1]):  # formatted, but never filled
-        rows.pop()
-    width = max(map(len, rows), default=0)
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(row + [""] * (width - len(row)) for row in rows)
-    text.seek(0)
-    return text
-
-
-def _as_text(value: object) -> str:
-    return "" if value is None else " ".join(str(value).splitlines())
+            with io.TextIOWrapper(data, encoding) as text:
+                yield text
+        except (EOFError, damage) as error:
+            raise OSError(str(error)) from None

@@ -8,14 +8,14 @@ from functools import lru_cache
 from itertools import pairwise
 
 from cykrr._data import numerals
+from cykrr._data.frames import is_gap
 from cykrr.cli.names import Header, is_position
-from cykrr.cli.records import SPREADSHEET_ERROR, Record, read_records
+from cykrr.cli.records import Record, read_records
 from cykrr.cli.report import quote
 
 SEPARATORS = ",\t;| "  # the first wins a tie
 MAX_COLUMNS = 100_000
 COLUMNS_JUDGED = 200  # of a wider table, these first ones show which separator leaves numbers whole
-GAPS = ("na", "n/a", "nan", "null", "inf", "-inf")  # letters, but no name
 YEARS = range(1800, 2101)
 
 
@@ -31,6 +31,7 @@ class Options:
     sheet: str | None = None
     day_first: bool | None = None
     missing: Sequence[str] = ()
+    is_workbook: bool = False
 
 
 @dataclass(frozen=True)
@@ -181,5 +182,5 @@ def _is_year(cell: str) -> bool:
 
 
 def _is_word(cell: str) -> bool:
-    is_gap = cell.lower() in GAPS or SPREADSHEET_ERROR.match(cell)
-    return not is_gap and not is_number(cell) and any(map(str.isalpha, cell))
+    is_value = is_gap(cell) or is_number(cell) or cell.lower() in ("#n/a", "inf", "-inf")
+    return not is_value and any(map(str.isalpha, cell))

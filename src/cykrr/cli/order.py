@@ -33,7 +33,7 @@ def apparent_order(training: Training) -> tuple[Array, str] | None:
     for encoder in columns.encoders or ():
         if isinstance(encoder, Dates) and encoder.calendar.has_date and not encoder.had_blanks:
             cells = training.frame.cells(encoder.position)
-            return encoder.read(cells), f"by column {cells.label!r:.80}"
+            return encoder.read(cells).values, f"by column {cells.label!r:.80}"
     if training.has_classes:
         return None
     y = training.y[:, 0] - training.y[:, 0].mean()

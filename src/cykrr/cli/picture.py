@@ -1,6 +1,6 @@
 """The picture of `cykrr fit --plot`."""
 
-from pathlib import Path
+from argparse import Namespace
 from typing import Any
 
 import numpy as np
@@ -12,19 +12,20 @@ from cykrr import KRRClassifierCV, KRRModelCV
 from cykrr._runtime.files import replacing
 from cykrr.cli.report import shown
 from cykrr.cli.scores import Scored, Tuned, held_out, predictions
-from cykrr.cli.training import Rows, Training
+from cykrr.cli.training import Examples, Training
 from cykrr.plot import error_surface, predicted_vs_actual
 
 TARGETS_DRAWN = 4
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def draw(path: Path, model: Tuned, training: Training, test: Rows | None) -> None:
+def draw(args: Namespace, model: Tuned, training: Training, test: Examples | None) -> None:
     """Held-out predictions against actual values, and the error surface if there was a search."""
     scored = Scored("test rows", test.y, predictions(model, test.X)) if test else None
     scored = scored or held_out(model, training)
     names = list(map(shown, training.target_names[:TARGETS_DRAWN]))
-    has_surface = isinstance(model, KRRModelCV) and model._found.was_searched
+    was_searched = args.alpha is None or (args.gamma is None and model.gamma_ is not None)
+    has_surface = isinstance(model, KRRModelCV) and was_searched
     panels = len(names) + has_surface
     figure = Figure(figsize=(6 * panels, 5), layout="constrained")
     axes = figure.subplots(1, panels, squeeze=False)[0]
@@ -37,8 +38,8 @@ def draw(path: Path, model: Tuned, training: Training, test: Rows | None) -> Non
         axes[j].set_title(scored.label.capitalize())
     if isinstance(model, KRRModelCV) and has_surface:
         error_surface(model, ax=axes[-1])
-    with replacing(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+    with replacing(args.plot) as file:
+        figure.savefig(file, format=args.plot.suffix[1:].lower(), dpi=150)
 
 
 def _draw_confusion(ax: Axes, scored: Scored, classes: NDArray[Any], target: str) -> None:

@@ -1,8 +1,8 @@
-"""`cykrr predict`: a table in, predictions out, one block at a time."""
+"""`cykrr predict`: a table in, predictions out, one batch at a time."""
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
@@ -14,20 +14,17 @@ import pyarrow as pa
 
 from cykrr import KRRClassifierCV, KRRModel
 from cykrr._data.columns import Columns, Tally
-from cykrr._data.problem import Encoded
+from cykrr._data.frames import count
 from cykrr._estimators.loading import load_with_attachment
 from cykrr._runtime.files import replacing
-from cykrr._types import Array
-from cykrr.cli.block import Block
+from cykrr.cli.batch import Batch
 from cykrr.cli.formats import STANDARD_STREAM
 from cykrr.cli.output import as_inert_text, check_destination, write_header, write_rows
-from cykrr.cli.report import MAX_LINES, count, note, tally_notes
+from cykrr.cli.report import MAX_LINES, note
 from cykrr.cli.schema import Schema
-from cykrr.cli.table import Table, open_table
+from cykrr.cli.table import open_table
 
-Model = KRRModel | KRRClassifierCV
-Blocks = Iterator[tuple[Block, Array]]
-ENCODED_CELLS = 2_000_000  # at a time: a short cell of text can become hundreds of features
+type Model = KRRModel | KRRClassifierCV
 
 
 def run(args: Namespace) -> None:
@@ -37,7 +34,10 @@ def run(args: Namespace) -> None:
     model, attachment = _load(args.model)
     if args.interval and isinstance(model, KRRClassifierCV):
         raise ValueError("a classifier gives probabilities, not intervals; leave out --interval")
-    columns = _columns(model)
+    regression = model._state.regression if isinstance(model, KRRClassifierCV) else model
+    columns = regression._state.layout.columns or Columns(tuple(range(model.n_features_in_)))
+    if not (is_encoded := bool(columns.encoders)):
+        columns = Columns.of_numbers(columns.labels)
     schema = Schema.from_json(attachment) if attachment else Schema.of_columns(columns)
     tally = Tally()
     destination = replacing(args.output) if to_file else nullcontext(sys.stdout.buffer)
@@ -48,15 +48,22 @@ def run(args: Namespace) -> None:
     ):
         used = schema.locate(table.header)
         kept = table.header.find_all(args.keep)
-        encoded = _encode(table, used, columns, tally)
-        for index, (block, X) in enumerate(_read_ahead(encoded, reader)):
-            results = _predict(model, X.view(Encoded), args.interval, schema)
+        sources = {feature.source for feature in columns.features if feature.kind == "number"}
+        numeric = {j for j, label in zip(used, columns.used, strict=True) if label in sources}
+
+        def encode(batch: Batch) -> tuple[Batch, Any]:
+            with batch.naming_lines():
+                X = columns.lazy_table(batch.frame(used, columns.used, numeric), tally)
+            return batch, X if is_encoded else X[:]
+
+        for index, (batch, X) in enumerate(_read_ahead(map(encode, table.batches()), reader)):
+            results = _predict(model, X, args.interval, schema)
             if index == 0:
                 names = [table.header.names[j] or f"column_{j}" for j in kept]
                 names = [f"input_{name}" if name in results else name for name in names]
                 write_header(file, [*names, *results])
-            write_rows(file, [*(as_inert_text(block.text(j)) for j in kept), *results.values()])
-    for text in tally_notes(tally)[:MAX_LINES]:
+            write_rows(file, [*(as_inert_text(batch.text(j)) for j in kept), *results.values()])
+    for text in tally.notes()[:MAX_LINES]:
         note(text)
     if tally.rows_far:
         note(f"{count(tally.rows_far, 'row')} far outside the training range in all")
@@ -70,36 +77,15 @@ def _load(path: Path) -> tuple[Model, dict[str, Any] | None]:
         return load_with_attachment(Path(folder, "input"))
 
 
-def _columns(model: Model) -> Columns:
-    """The model's encoding. One that has none takes columns of numbers."""
-    regression = model._state.regression if isinstance(model, KRRClassifierCV) else model
-    columns = regression._state.layout.columns
-    if columns and columns.encoders:
-        return columns
-    return Columns.of_numbers(columns.labels if columns else tuple(range(model.n_features_in_)))
-
-
-def _encode(table: Table, used: Sequence[int], columns: Columns, tally: Tally) -> Blocks:
-    sources = {feature.source for feature in columns.features if feature.kind == "number"}
-    numeric = {j for j, label in zip(used, columns.used, strict=True) if label in sources}
-    size = ENCODED_CELLS // len(columns.features) + 1
-    for block in table.blocks():
-        with block.naming_lines():
-            X = columns.lazy_table(block.with_floats(numeric).frame(used, columns.used), tally)
-        for start in range(0, len(block), size):
-            rows = slice(start, start + size)
-            yield block[rows], X[rows]
-
-
-def _read_ahead(encoded: Blocks, reader: Executor) -> Blocks:
+def _read_ahead[T](items: Iterator[T], reader: Executor) -> Iterator[T]:
     """The same items, each made while the one before it is predicted and written."""
-    upcoming = reader.submit(next, encoded, None)
+    upcoming = reader.submit(next, items, None)
     while item := upcoming.result():
-        upcoming = reader.submit(next, encoded, None)
+        upcoming = reader.submit(next, items, None)
         yield item
 
 
-def _predict(model: Model, X: Array, coverage: float | None, schema: Schema) -> dict[str, pa.Array]:
+def _predict(model: Model, X: Any, coverage: float | None, schema: Schema) -> dict[str, pa.Array]:
     """The output's columns by name."""
     if isinstance(model, KRRClassifierCV):
         probabilities = model.predict_proba(X)
@@ -112,7 +98,7 @@ def _predict(model: Model, X: Array, coverage: float | None, schema: Schema) -> 
         results["lower"], results["upper"] = model.predict_interval(X, coverage)
     columns = {}
     for name, values in results.items():
-        targets = np.reshape(values, (len(X), -1)).T
+        targets = np.reshape(values, (X.shape[0], -1)).T
         is_named = len(set(schema.target_names) - {""}) == len(targets)
         for j, target in enumerate(targets):
             suffix = schema.target_names[j] if is_named else j

@@ -3,15 +3,13 @@
 import sys
 from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
 from cykrr import metrics
-from cykrr._data.columns import Tally
+from cykrr._data.frames import count
+from cykrr._types import Array
 
 SCORE_HEADINGS = ["", "RMSE", "accuracy within 10%"]
 MAX_LINES = 100  # of one table
-NAME_CHARS, CELL_CHARS, MESSAGE_CHARS = 60, 160, 2000
+NAME_CHARS, CELL_CHARS, MESSAGE_CHARS = 60, 300, 2000
 
 
 def shown(text: str, limit: int = NAME_CHARS) -> str:
@@ -28,20 +26,12 @@ def note(message: str, kind: str = "note") -> None:
     print(f"cykrr: {kind}: {shown(message, MESSAGE_CHARS)}", file=sys.stderr)
 
 
-def tally_notes(tally: Tally) -> list[str]:
-    return [f"column {label!r:.80}: {text}" for label, text in tally.notes().items()]
-
-
 def figure(value: float) -> str:
     """Four decimals, or an exponent where those would show too few digits or too many."""
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.3e}"
 
 
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
-
-
-def scores(label: str, actual: NDArray[np.float64], predicted: NDArray[np.float64]) -> list[str]:
+def scores(label: str, actual: Array, predicted: Array) -> list[str]:
     """A row to stand under `SCORE_HEADINGS`."""
     accuracy = metrics.accuracy(actual, predicted)
     return [label, figure(metrics.rmse(actual, predicted)), f"{accuracy:.4f}"]

@@ -1,12 +1,12 @@
 """Where a model's columns stood in its training table, and where they are in another."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 from cykrr._data.columns import Columns
+from cykrr._data.frames import count
 from cykrr.cli.names import Header
-from cykrr.cli.report import count
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,6 @@ class Schema:
     target_names: Sequence[str] = ()
     target_positions: Sequence[int] = ()
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         try:
@@ -32,6 +29,14 @@ class Schema:
             return cls(names, positions, saved["table_width"], [""], [saved["target"]])
         except KeyError, TypeError:
             raise ValueError("the model's list of columns is unreadable; fit it again") from None
+
+    @classmethod
+    def of_table(cls, header: Header, used: Sequence[int], targets: Sequence[int]) -> Self:
+        names = [header.names[j] for j in used]
+        for name in filter(None, names):
+            header.named(name)  # refuses twins, which `predict` could not tell apart
+        width = max(header.filled_width, max(*used, *targets) + 1)
+        return cls(names, used, width, [header.names[j] for j in targets], targets)
 
     @classmethod
     def of_columns(cls, columns: Columns) -> Self:

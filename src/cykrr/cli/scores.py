@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cykrr import KRRClassifierCV, KRRModel, KRRModelCV, metrics
-from cykrr._data.problem import Encoded
+from cykrr._data.frames import count
 from cykrr._types import Array
 from cykrr.cli.order import REPORT_CUTS, apparent_order, forward_folds
-from cykrr.cli.report import SCORE_HEADINGS, count, figure, print_table, scores, shown
-from cykrr.cli.training import Rows, Training
+from cykrr.cli.report import SCORE_HEADINGS, figure, print_table, scores, shown
+from cykrr.cli.training import Examples, Training
 
 Tuned = KRRModelCV | KRRClassifierCV
 LEAST_PROBABILITY = 1e-15  # keeps the log loss finite for a class that training never saw
@@ -23,10 +23,9 @@ class Scored(NamedTuple):
     predicted: Array  # (rows, targets), or the probabilities (rows, classes)
 
 
-def predictions(model: KRRModel | Tuned, X: Array) -> Array:
-    X = X.view(Encoded)
+def predictions(model: KRRModel | Tuned, X: Any) -> Array:
     found = model.predict_proba(X) if isinstance(model, KRRClassifierCV) else model.predict(X)
-    return np.reshape(found, (len(X), -1))
+    return np.reshape(found, (X.shape[0], -1))
 
 
 def held_out(model: Tuned, training: Training) -> Scored:
@@ -43,7 +42,7 @@ def _without_optimism(part: Scored, expected: Array) -> Scored:
     return part._replace(predicted=part.actual + ratios * errors)
 
 
-def print_scores(args: Namespace, model: Tuned, training: Training, test: Rows | None) -> None:
+def print_scores(args: Namespace, model: Tuned, training: Training, test: Examples | None) -> None:
     classes = model.classes_ if isinstance(model, KRRClassifierCV) else None
 
     def baseline(label: str, actual: NDArray[Any], known: NDArray[Any] = training.y) -> Scored:
@@ -64,8 +63,9 @@ def print_scores(args: Namespace, model: Tuned, training: Training, test: Rows |
         if classes is not None and len(set(training.y[early, 0])) < len(classes):
             order = None  # the earlier rows cannot teach every class
             break
-        earlier = _refit(model, training.X[early], training.y[early])
-        parts.append(Scored("later rows", training.y[late], predictions(earlier, training.X[late])))
+        X = training.X[:]
+        earlier = _refit(model, X[early], training.y[early])
+        parts.append(Scored("later rows", training.y[late], predictions(earlier, X[late])))
         parts.append(baseline("later baseline", training.y[late], training.y[early]))
     if test:
         parts.append(Scored("test", test.y, predictions(model, test.X)))

@@ -1,6 +1,6 @@
-"""A table as a stream of blocks of cells, read once and in bounded memory.
+"""A table as a stream of batches of cells, read once and in bounded memory.
 
-Of a text file, Arrow reads a block in which every line is one row. A block with comments, padded
+Of a text file, Arrow reads a batch in which every line is one row. A batch with comments, padded
 quotes or line breaks in cells goes through `records`. Both keep every cell as text and refuse a
 row of the wrong width, so that nothing is guessed on the way, and every row knows its line.
 """
@@ -8,7 +8,6 @@ row of the wrong width, so that nothing is guessed on the way, and every row kno
 import io
 from abc import ABC, abstractmethod
 from argparse import Namespace
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -20,31 +19,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from numpy.typing import NDArray
 lazy import pyarrow.parquet
 
-from cykrr.cli import formats
-from cykrr.cli.block import Block
+from cykrr._data.frames import Frame, count, is_unnamed_index
+from cykrr._types import Index
+from cykrr.cli.batch import Batch
 from cykrr.cli.decimals import find_decimal
+from cykrr.cli.formats import open_text
 from cykrr.cli.layout import Options, detect_layout, is_number
 from cykrr.cli.names import Header
 from cykrr.cli.records import COMMENT, MAX_LINE_CHARS, Record, read_records
-from cykrr.cli.report import count, note
+from cykrr.cli.report import note
+lazy from cykrr.cli.workbook import sheet_as_csv
 
 SAMPLE_CHARS, SAMPLE_MIN_ROWS = 32_000, 20
 SAMPLE_MAX_CHARS, SAMPLE_MIN_WIDE_ROWS = 1_000_000, 3
-BLOCK_CHARS, BLOCK_MAX_CHARS = 4_000_000, 32_000_000
-BLOCK_CHARS_PER_COLUMN = 64_000  # keeps the cost of the calls per column small in a wide table
-BLOCK_CELLS = 1_000_000  # of a Parquet file
+BATCH_CHARS, BATCH_MAX_CHARS = 4_000_000, 32_000_000
+BATCH_CHARS_PER_COLUMN = 64_000  # keeps the cost of the calls per column small in a wide table
+BATCH_CELLS = 1_000_000  # of a Parquet file
+READABLE = "save it as CSV, .parquet or .xlsx"
 
-# The kinds of line that are left out although they might have been meant as rows.
-SKIPPED = {
-    "empty row": "",
-    "row-like comment": "; give --no-comments to read such lines as rows",
-    "footer line": "",
-}
-
-Parsed = tuple[pa.Table, NDArray[np.int64], int]  # cells, their lines, and the next line
+type Parsed = tuple[pa.Table, Index, int]  # cells, their lines, and the next line
 
 
 @contextmanager
@@ -56,70 +51,78 @@ def open_table(
     The columns that the caller will ask for help to find the header: `names`, and `specs`, which
     are names or positions.
     """
-    options = Options(**{field.name: getattr(args, field.name) for field in fields(Options)})
+    options = Options(**{f.name: vars(args)[f.name] for f in fields(Options) if f.name in args})
     suffix = path.suffix.lower()
+    table: Table
     try:
-        if suffix in formats.PARQUET:
+        if suffix in (".parquet", ".pq"):
             with path.open("rb") as data:
-                yield ParquetTable(data, options)
-            return
-        if suffix in formats.WORKBOOKS:
-            options = replace(options, sep=",", decimal=".")
-            text = formats.sheet_as_csv(path, options.sheet)
+                yield (table := ParquetTable(data, options))
+        elif suffix in (".xlsx", ".xlsm"):
+            sheet, decimal = sheet_as_csv(path, options.sheet, options.decimal)
+            options = replace(options, sep=",", decimal=decimal, is_workbook=True)
+            yield (table := TextTable(sheet, options, names, specs))
+        elif suffix == ".arff":
+            raise ValueError(f"ARFF files are not read; {READABLE}")
         else:
-            text = formats.open_text(path, options.encoding)
-        with text:
-            table = TextTable(text, options, names, specs)
-            yield table
-        for message in table.notes():
-            note(f"{path}: {message}")
+            with open_text(path, options.encoding) as text:
+                yield (table := TextTable(text, options, names, specs))
     except UnicodeError:
+        if suffix in (".xls", ".xlsb", ".ods", ".numbers"):  # some programs call their text .xls
+            raise ValueError(f"{path}: {suffix} workbooks are not read; {READABLE}") from None
         raise ValueError(
             f"{path} is not {options.encoding} text; give its --encoding (such as cp1252 or"
-            " utf-16), or save it as CSV, .csv.gz, .parquet or .xlsx"
+            f" utf-16), or {READABLE}"
         ) from None
-    except formats.DAMAGE as error:
+    except OSError as error:
+        if error.errno:  # the system's own
+            raise
         raise ValueError(f"{path} is damaged, or is no {suffix} file ({error})") from None
     except (ValueError, pa.ArrowNotImplementedError) as error:
         raise ValueError(f"{path}: {error}") from None
+    for kind, (number, line) in table.skipped.items():
+        remedy = "; give --no-comments to read such lines as rows" * ("comment" in kind)
+        note(f"{path}: skipped {count(number, kind)}, starting at line {line}{remedy}")
 
 
 class Table(ABC):
     header: Header
+    skipped: dict[str, tuple[int, int]]  # lines that may have been meant as rows: count and first
 
     @abstractmethod
-    def _blocks(self) -> Iterator[Block]: ...
+    def _batches(self) -> Iterator[Batch]: ...
 
-    def blocks(self) -> Iterator[Block]:
-        """The rows in order, in one or more blocks, none of them empty."""
-        blocks = filter(len, self._blocks())
-        if (first := next(blocks, None)) is None:
+    def batches(self) -> Iterator[Batch]:
+        """The rows in order, in one or more batches, none of them empty."""
+        batches = filter(len, self._batches())
+        if (first := next(batches, None)) is None:
             raise ValueError("there is a header but no rows")
-        return chain([first], blocks)
+        return chain([first], batches)
 
-    def read(self) -> Block:
+    def read(self) -> Batch:
         """All the rows."""
-        blocks = list(self.blocks())
-        cells = pa.concat_tables(block.cells for block in blocks)
-        lines = np.concatenate([block.lines for block in blocks])
-        return replace(blocks[-1], cells=cells, lines=lines)
+        batches = list(self.batches())
+        cells = pa.concat_tables(batch.cells for batch in batches)
+        lines = np.concatenate([batch.lines for batch in batches])
+        return replace(batches[-1], cells=cells, lines=lines)
 
 
 class ParquetTable(Table):
     def __init__(self, file: BinaryIO, options: Options) -> None:
-        self._file = pyarrow.parquet.ParquetFile(file)
+        self._file = pyarrow.parquet.ParquetFile(
+            file, coerce_int96_timestamp_unit="us", page_checksum_verification=True
+        )
         self._options = options
-        names = self._file.schema_arrow.names
-        self._names = [name for name in names if not name.startswith("__index_level_")]  # pandas's
-        self.header = Header(self._names)
+        stored = Frame(self._file.schema_arrow.empty_table())
+        names = [name for name in stored.native.column_names if not is_unnamed_index(name)]
+        self.header = Header(sorted(names, key=lambda name: name not in stored.index))  # as in CSV
+        self.skipped = {}
 
-    def _blocks(self) -> Iterator[Block]:
-        size = BLOCK_CELLS // (len(self.header) + 1) + 1
-        start = 1
-        for batch in self._file.iter_batches(size, columns=self._names):
-            rows = np.arange(start, start + len(batch))
-            yield Block(pa.table(batch), rows, self.header, self._options, "row")
-            start += len(batch)
+    def _batches(self) -> Iterator[Batch]:
+        size, start = BATCH_CELLS // (len(self.header) + 1) + 1, 1
+        for part in self._file.iter_batches(size, columns=self.header.names):
+            rows = np.arange(start, start := start + len(part))
+            yield Batch(pa.table(part), rows, self.header, self._options, "row")
 
 
 class TextTable(Table):
@@ -131,19 +134,12 @@ class TextTable(Table):
         self._first_lines = self._read_sample()
         self._layout = detect_layout(self._first_lines, options, names, specs)
         self.header = self._layout.header
-        self._skipped: Counter[str] = Counter()
-        self._first_skipped: dict[str, int] = {}
+        self.skipped = {}
         self._footer: Record | None = None  # it is one only if no row follows
 
-    def notes(self) -> list[str]:
-        return [
-            f"skipped {count(self._skipped[kind], kind)}, starting at line {line}{SKIPPED[kind]}"
-            for kind, line in self._first_skipped.items()
-        ]
-
     def _skip(self, kind: str, line: int, number: int = 1) -> None:
-        self._skipped[kind] += number
-        self._first_skipped.setdefault(kind, line)
+        earlier, first = self.skipped.get(kind, (0, line))
+        self.skipped[kind] = earlier + number, first
 
     def _read_line(self) -> str:
         line = self._file.readline(MAX_LINE_CHARS + 1)
@@ -167,25 +163,25 @@ class TextTable(Table):
                 break
         return lines
 
-    def _blocks(self) -> Iterator[Block]:
-        size = min(max(BLOCK_CHARS, BLOCK_CHARS_PER_COLUMN * len(self.header)), BLOCK_MAX_CHARS)
+    def _batches(self) -> Iterator[Batch]:
+        size = min(max(BATCH_CHARS, BATCH_CHARS_PER_COLUMN * len(self.header)), BATCH_MAX_CHARS)
         start = "".join(self._first_lines[self._layout.header_line :])
         line = self._layout.header_line + 1
         while text := start + self._file.read(size) + self._read_line():
-            start = ""
+            start, text = "", text.replace("\ufeff", "")  # each of several joined files has one
             cells, lines, line = self._read_plain(text, line) or self._read_any(text, line)
-            block = Block(cells, lines, self.header, self._options)
-            filled = block.filled_rows()
-            if not filled.all():
-                self._skip("empty row", lines[~filled][0], int((~filled).sum()))
-            block = block.select(filled)
-            if self._footer and len(block) and block.lines[-1] > self._footer.line:
+            batch = Batch(cells, lines, self.header, self._options)
+            no_rows = {"empty row": [""] * len(self.header), "repeated header": self.header.names}
+            for kind, texts in no_rows.items():
+                if (rows := batch.rows_equal_to(texts)).any():
+                    self._skip(kind, batch.lines[rows][0], int(rows.sum()))
+                    batch = batch.select(~rows)
+            if self._footer and len(batch) and batch.lines[-1] > self._footer.line:
                 raise self._wrong_width(self._footer)
-            if len(block) and self._options.decimal is None and ("." in text or "," in text):
-                self._options = replace(
-                    self._options, decimal=find_decimal(block, self._layout.sep)
-                )
-            yield replace(block, options=self._options)
+            if len(batch) and self._options.decimal is None and ("." in text or "," in text):
+                decimal = find_decimal(batch, self._layout.sep)
+                self._options = replace(self._options, decimal=decimal)
+            yield replace(batch, options=self._options)
 
     def _read_plain(self, text: str, line: int) -> Parsed | None:
         """The rows of `text`, which starts at `line`; `None` unless each line is a full row."""

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cykrr._data import dates, encoders, numerals
-from cykrr._data.columns import Columns, Tally
-from cykrr._data.frames import Frame
+from cykrr._data.columns import Columns, LazyTable, Tally
+from cykrr._data.frames import Frame, count
 from cykrr._types import Array, Index
-from cykrr.cli.block import Block
+from cykrr.cli.batch import Batch
 from cykrr.cli.names import Header
-from cykrr.cli.report import count, quote, tally_notes
+from cykrr.cli.report import quote
 from cykrr.cli.schema import Schema
 from cykrr.cli.table import open_table
 from cykrr.cli.totals import refuse_totals
@@ -24,15 +24,27 @@ MAX_CLASSES = 200  # each costs as much as a target
 
 
 @dataclass(frozen=True)
-class Rows:
-    X: Array  # encoded
+class Examples:
+    """The rows of a table that have their targets."""
+
+    X: LazyTable
     y: NDArray[Any]  # numbers of shape (n, targets), or class names of shape (n, 1)
-    summary: str
-    notes: list[str]
+    tally: Tally
+    n_rows: int  # with those that have none
+
+    @property
+    def summary(self) -> str:
+        summary = f"{count(len(self.y), 'row')} used, {self.tally.rows_filled:,} with blanks filled"
+        left_out = self.n_rows - len(self.y)
+        return f"{summary}, {left_out:,} left out for a blank target" if left_out else summary
+
+    @property
+    def has_classes(self) -> bool:
+        return self.y.dtype == object
 
 
 @dataclass(frozen=True)
-class Training(Rows):
+class Training(Examples):
     frame: Frame  # X before encoding
     columns: Columns
     groups: Index | None
@@ -42,10 +54,6 @@ class Training(Rows):
     roles: list[str]
 
     @property
-    def has_classes(self) -> bool:
-        return self.y.dtype == object
-
-    @property
     def target_names(self) -> list[str]:
         return [self.header.names[j] or f"column {j}" for j in self.schema.target_positions]
 
@@ -53,103 +61,83 @@ class Training(Rows):
 def read_training(args: Namespace) -> Training:
     with open_table(args.table, args, specs=args.target) as table:
         header = table.header
-        targets = header.find_all(args.target)
-        group = header.find(args.group) if args.group else None
-        time = header.find(args.time) if args.time else None
-        chosen = header.find_all(args.features)
-        as_text = header.find_all(args.text)
-        roles = dict.fromkeys(header.find_all(args.drop), "dropped")
-        if group is not None:
-            roles[group] = "group"
+        targets, chosen, as_text, dropped = map(
+            header.find_all, (args.target, args.features, args.text, args.drop)
+        )
+        group, time = (header.find(spec) if spec else None for spec in (args.group, args.time))
+        roles = dict.fromkeys(dropped, "dropped") | {group: "group"}
         if taken := set(targets) & {*roles, *chosen, time}:
             raise ValueError(f"{header.label(min(taken))} is a target, so can have no other role")
         roles |= dict.fromkeys(targets, "target")
-
+        offered = [j for j in sorted(chosen or range(len(header))) if j not in roles]
         whole = table.read()
-        offered = sorted(set(chosen or range(len(header))) - roles.keys())
         if not offered:
             raise ValueError("no column is left to predict from; check --drop and --sep")
-        has_classes = _has_classes(whole, targets, as_text)
-        y, is_known = _read_targets(whole, targets, has_classes, can_be_text=len(targets) == 1)
-        if args.totals:
-            refuse_totals(whole, targets, is_known)
-        block = whole.select(is_known)
-        if has_classes:
-            _check_classes(y, header.label(targets[0]))
-        frame = replace(
-            block.with_floats(set(offered) - set(as_text)).frame(offered),
-            text=[header.key(j) for j in as_text],
-            keep=[header.key(j) for j in chosen],
-        )
-        tally = Tally()
-        with block.naming_lines(can_be_text=True):
+
+        texts = [j for j in targets if j in as_text or not numerals.is_numeric(whole.column(j))]
+        if texts and len(targets) > 1:
+            raise ValueError(f"{header.label(texts[0])} is text, so it must be the only target")
+        batch, y = _with_targets(whole, targets, bool(texts), args.totals)
+        if texts:
+            roles[targets[0]] = f"target: {_count_classes(y, header.label(targets[0]))} classes"
+        frame = batch.frame(offered, numeric=set(offered) - set(as_text))
+        frame = replace(frame, text=[*map(header.key, as_text)], keep=[*map(header.key, chosen)])
+        with batch.naming_lines():
             columns = Columns.learn(frame, encode=True)
             assert columns
-            X = columns.table(frame, tally)
-        schema = _schema(header, offered, columns, targets)
-        groups = None if group is None else _groups(block, group)
-        times = None if time is None else _times(block, time)
+            X = columns.lazy_table(frame, tally := Tally())
+            groups = None if group is None else _groups(batch, group)
+            times = None if time is None else _times(batch, time)
+        is_used = set(columns.used).__contains__
+        schema = Schema.of_table(header, [j for j in offered if is_used(header.key(j))], targets)
 
-    described = columns.describe()
-    for j in offered:
-        role = described[header.key(j)]
-        roles[j] = f"feature: {role}" if not role.startswith("left out") else role
-    if has_classes:
-        roles[targets[0]] = f"target: {len(set(y.ravel()))} classes"
+    for j, role in zip(offered, columns.describe().values(), strict=True):
+        roles[j] = role if role.startswith("left out") else f"feature: {role}"
     listed = [roles.get(j, "not among --features") for j in range(schema.table_width)]
-    summary = _summary(whole, block, tally)
-    return Training(X, y, summary, [], frame, columns, groups, times, schema, header, listed)
+    return Training(X, y, tally, len(whole), frame, columns, groups, times, schema, header, listed)
 
 
-def read_test(args: Namespace, training: Training) -> Rows:
+def read_test(args: Namespace, training: Training) -> Examples:
     """The `--test` table, encoded as the training table was."""
-    wanted = training.schema.with_targets()
+    wanted, labels = training.schema.with_targets(), training.columns.used
     with open_table(args.test, args, wanted.header_names) as table:
-        found = wanted.locate(table.header)
-        n_used = len(training.columns.used)
-        whole = table.read()
-        y, is_known = _read_targets(whole, found[n_used:], training.has_classes)
-        if args.totals:
-            refuse_totals(whole, found[n_used:], is_known)
-        block = whole.select(is_known)
-        tally = Tally()
-        with block.naming_lines(can_be_text=True):
-            X = training.columns.table(block.frame(found[:n_used], training.columns.used), tally)
+        found, whole = wanted.locate(table.header), table.read()
+        batch, y = _with_targets(whole, found[len(labels) :], training.has_classes, args.totals)
+        with batch.naming_lines():
+            frame = batch.frame(found[: len(labels)], labels)
+            X = training.columns.lazy_table(frame, tally := Tally())
     if training.has_classes:  # in the training table's spelling
-        spellings = {name.casefold(): name for name in set(training.y.ravel())}
-        y[:, 0] = [spellings.get(name.casefold(), name) for name in y[:, 0]]
-    return Rows(X, y, _summary(whole, block, tally), tally_notes(tally))
+        known = set(training.y.ravel())
+        spellings = {name.casefold(): name for name in known}
+        y[:, 0] = [n if n in known else spellings.get(n.casefold(), n) for n in y[:, 0]]
+    return Examples(X, y, tally, len(whole))
 
 
-def _has_classes(block: Block, targets: Sequence[int], as_text: Sequence[int]) -> bool:
-    texts = [j for j in targets if j in as_text or not numerals.is_numeric(block.column(j))]
-    if texts and len(targets) > 1:
-        label = block.header.label(texts[0])
-        raise ValueError(f"the target {label} is text, so it must be the only target")
-    return bool(texts)
-
-
-def _read_targets(
-    block: Block, targets: Sequence[int], has_classes: bool, can_be_text: bool = False
-) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """The targets of the rows that have them all, and which rows those are. None is made up."""
+def _with_targets(
+    batch: Batch, targets: Sequence[int], has_classes: bool, may_have_totals: bool
+) -> tuple[Batch, NDArray[Any]]:
+    """The rows that have all their targets, and those. None is made up."""
     if has_classes:
-        names, codes = encoders.classes(block.column(targets[0]))
+        cells = batch.column(targets[0])
+        names, codes = encoders.classes(cells, declared=cells.kind == "category")
         y = np.array([*names, ""], dtype=object)[codes, None]
-        if NO_CLASS.casefold() not in map(str.casefold, block.options.missing):
-            y[block.text(targets[0]).to_numpy() == NO_CLASS] = NO_CLASS
+        if NO_CLASS.casefold() not in map(str.casefold, batch.options.missing):
+            y[batch.text(targets[0]).to_numpy() == NO_CLASS] = NO_CLASS
         is_known = y[:, 0] != ""
     else:
-        with block.naming_lines(can_be_text):
-            y = np.column_stack([numerals.read(block.column(j)) for j in targets])
+        with batch.naming_lines():
+            y = np.column_stack([numerals.read(batch.column(j)) for j in targets])
         is_known = ~np.isnan(y).any(axis=1)
     if not is_known.any():
-        labels = " or ".join(map(block.header.label, targets[:3]))
+        labels = " or ".join(map(batch.header.label, targets[:3]))
         raise ValueError(f"the target, {labels}, is blank in every row")
-    return y[is_known], is_known
+    batch, y = batch.select(is_known), y[is_known]
+    if may_have_totals:
+        refuse_totals(batch, np.zeros(len(y)) if has_classes else y[:, 0])
+    return batch, y
 
 
-def _check_classes(y: NDArray[Any], label: str) -> None:
+def _count_classes(y: NDArray[Any], label: str) -> int:
     n_classes = len(set(y.ravel()))
     if n_classes > min(MAX_CLASSES, len(y) / 2):
         raise ValueError(
@@ -157,38 +145,17 @@ def _check_classes(y: NDArray[Any], label: str) -> None:
             f" values in {count(len(y), 'row')}; a classifier takes up to {MAX_CLASSES} that"
             " repeat, so choose another column, or check --sep"
         )
+    return n_classes
 
 
-def _schema(
-    header: Header, offered: Sequence[int], columns: Columns, targets: Sequence[int]
-) -> Schema:
-    labels = set(columns.used)
-    used = [j for j in offered if header.key(j) in labels]
-    names = [header.names[j] for j in used]
-    for name in filter(None, names):
-        header.named(name)  # refuses twins, which `predict` could not tell apart
-    width = max(header.filled_width, max(*used, *targets) + 1)
-    return Schema(names, used, width, [header.names[j] for j in targets], targets)
-
-
-def _groups(block: Block, column: int) -> Index:
-    cells = block.column(column)
-    _, codes = encoders.classes(cells)
-    with block.naming_lines():
-        cells.refuse(codes < 0, "is blank, but every row needs a group", "blank")
+def _groups(batch: Batch, column: int) -> Index:
+    _, codes = encoders.classes(cells := batch.column(column))
+    cells.refuse(codes < 0, "is blank, but every row needs a group", "blank")
     return codes
 
 
-def _times(block: Block, column: int) -> Array:
-    cells = block.column(column)
-    with block.naming_lines():
-        is_dated = not numerals.is_plain(cells) and dates.is_dated(cells)
-        times = dates.read(cells) if is_dated else numerals.read(cells)
-        cells.refuse(np.isnan(times), "is blank, but every row needs a time", "blank")
+def _times(batch: Batch, column: int) -> Array:
+    cells = batch.column(column)
+    times = dates.read(cells) if dates.is_dated(cells) else numerals.read(cells)
+    cells.refuse(np.isnan(times), "is blank, but every row needs a time", "blank")
     return times
-
-
-def _summary(whole: Block, used: Block, tally: Tally) -> str:
-    summary = f"{count(len(used), 'row')} used, {tally.rows_filled:,} with blanks filled"
-    left_out = len(whole) - len(used)
-    return f"{summary}, {left_out:,} left out for a blank target" if left_out else summary
