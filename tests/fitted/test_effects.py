@@ -151,3 +151,25 @@ def test_blanks_leave_a_column_of_two_values_a_difference():
     y = 2 * np.nan_to_num(dummy) + frame.x + 0.1 * rng.normal(size=320)
     found = KRRModel("laplacian", 0.01, gamma=0.5, encode=True).fit(frame, y).effects()
     assert found["effect"][0] == pytest.approx(2, abs=0.1)
+
+
+@pytest.mark.parametrize("extra", [0, 100])
+def test_a_column_that_is_there_twice_is_named(extra):
+    X = np.random.default_rng(0).normal(size=(80, 2 + extra))
+    model = smooth().fit(np.c_[X[:, 0], 5 - 2 * X[:, 0], X[:, 1:]], 2 * X[:, 0] + X[:, 1])
+    with pytest.warns(UserWarning, match=r"\['x0', 'x1'\] are not separable"):
+        assert np.flatnonzero(np.isinf(model.effects()["std_error"])).tolist() == [0, 1]
+
+
+def test_a_total_is_not_separable_from_its_parts():
+    X, y, _ = draw(80)
+    with pytest.warns(UserWarning, match=r"\['x0', 'x1', 'x4'\] are not separable"):
+        smooth().fit(np.c_[X, X[:, 0] + X[:, 1]], y).effects()
+
+
+def test_among_many_columns_those_that_matter_get_more_rows(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(300, 60))
+    model = smooth(gamma=np.r_[0.5, np.full(59, 1e-4)]).fit(X, np.sin(2 * X[:, 0]))
+    monkeypatch.setattr(effects, "MOST_FLOPS", 0)
+    exact = model.predict_gradient(X)[:, 0].mean()
+    assert model.effects()["effect"][0] == pytest.approx(exact, abs=1e-3)

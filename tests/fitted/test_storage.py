@@ -39,7 +39,7 @@ def fit_nystrom():
     return KRRModel(gamma=0.2, alpha=0.1, n_centers=3, fit_intercept=True).fit(X, Y[:, 0], WEIGHTS)
 
 
-# The three fits above, as format version 1 holds them. These files must never be written again.
+# The three fits above, as format versions 1 and 2 hold them. Never write these files again.
 @pytest.mark.parametrize(
     ("name", "predictions", "deviations"),
     [
@@ -52,10 +52,35 @@ def fit_nystrom():
         ("nystrom", [2.365149222, 2.1471897579], 0.9322585449),
     ],
 )
-def test_version_1_files_still_load(name, predictions, deviations):
-    model = cykrr.load(FILES / f"{name}-v1.krr")
+@pytest.mark.parametrize("version", [1, 2])
+def test_older_files_still_load(version, name, predictions, deviations):
+    model = cykrr.load(FILES / f"{name}-v{version}.krr")
     assert_allclose(model.predict(QUERIES), predictions, 1e-9)
     assert_allclose(model.predict_std(QUERIES[0]), deviations, 1e-9)
+
+
+def shops():
+    times = pd.to_datetime(["2024-03-05 09:00", "2024-03-20 17:00"]).tz_localize("Europe/Berlin")
+    return pd.DataFrame({"shop": ["a", "c"], "when": times, "x": [0.5, -1]})
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("tuned", [[0.31193383, 2.27774694], [0.16231759, 2.12266651], [0.46155006, 2.43282738]]),
+        ("linear", [[0.21278291, 2.3107758], [-0.05984708, 2.04503751], [0.48541291, 2.5765141]]),
+    ],
+)
+def test_version_2_keeps_its_encoding_and_its_intervals(name, expected, tmp_path):
+    model = cykrr.load(FILES / f"{name}-v2.krr")
+    for each in (model, reloaded(model, tmp_path)):
+        found = [each.predict(shops()), *each.predict_interval(shops(), 0.8)]
+        assert_allclose(found, expected, atol=1e-7)
+
+
+def test_a_classifier_of_version_2():
+    model = cykrr.load(FILES / "classifier-v2.krr")
+    assert_allclose(model.predict_proba(shops())[:, 0], [0.03478678, 0.9663461], atol=1e-7)
 
 
 def assert_same_model(copy, model, queries):
@@ -182,8 +207,8 @@ def test_inconsistent_files(changes, path):
 
 
 def test_a_newer_file(path):
-    rewrite(path, {"version": 3, "params": None})
-    with pytest.raises(ValueError, match=r"version 3, from a newer cykrr.*Upgrade"):
+    rewrite(path, {"version": 4, "params": None})
+    with pytest.raises(ValueError, match=r"version 4, from a newer cykrr.*Upgrade"):
         cykrr.load(path)
 
 
@@ -224,7 +249,9 @@ def test_a_large_nystrom_model_holds_only_its_centres(tmp_path):
     rows = np.random.default_rng(0).random((300_000, 3))
     model = KRRModel(n_centers=20).fit(rows, rows[:, 0])
     copy = reloaded(model, tmp_path)
-    assert (tmp_path / "model").stat().st_size < 5000
+    with np.load(tmp_path / "model") as file:
+        assert sum(file[name].nbytes for name in file if "calibration" not in name) < 5000
+    assert_allclose(copy.effects()["effect"], [1, 0, 0], atol=0.02)
     assert_array_equal(copy.predict(QUERIES), model.predict(QUERIES))
     with pytest.raises(ValueError, match="needs the training rows"):
         copy.loo_predict()
@@ -279,18 +306,45 @@ def test_the_header_is_strict_json(path):
 def test_a_file_holds_only_the_rows_that_predictions_need(kernel, n_centers, kept, path):
     rows, y = sample(40)
     model = KRRModel(kernel, n_centers=n_centers).fit(rows, y, np.arange(40) % 4)
-    model.predict_interval(rows)
     model.save(path)
     content, copy = path.read_bytes(), cykrr.load(path)
     assert sum(value.tobytes() in content for value in rows.flat) == 3 * kept
     assert sum(value.tobytes() in content for value in y) == (kept if kept == 30 else 0)
     assert_array_equal(copy.predict(rows), model.predict(rows))
     assert_allclose(copy.predict_interval(rows), model.predict_interval(rows))
+    for name in ("effect", "std_error", "importance"):
+        assert_allclose(copy.effects()[name], model.effects()[name])
     if kept < 30:
         with pytest.raises(ValueError, match="keep_rows=True"):
             copy.predict_std(rows)
     copy.save(path, keep_rows=True)
     assert_array_equal(cykrr.load(path).predict(rows), model.predict(rows))
+    assert_allclose(cykrr.load(path).effects()["effect"], model.effects()["effect"])
+
+
+def test_a_tuned_linear_file_gives_effects(path):
+    model = cykrr.KRRModelCV("linear").fit(*sample(40))
+    model.save(path)
+    assert_array_equal(cykrr.load(path).effects()["std_error"], model.effects()["std_error"])
+
+
+def test_a_model_with_too_few_rows_for_intervals_is_saved(path):
+    KRRModel("linear", n_centers=2).fit(X[:1], [1]).save(path)
+    assert cykrr.load(path).predict(X[0]) == pytest.approx(5 / 6)
+
+
+def test_a_file_is_of_version_3_only_if_it_must_be(path):
+    def header():
+        model.save(path)
+        with np.load(path) as file:
+            return json.loads(file["header"].tobytes())
+
+    model = KRRModel(encode=True).fit(pd.DataFrame({"shop": list("aabb")}), [1, 2, 3, 4])
+    with np.load(FILES / "exact-v2.krr") as file:
+        assert header()["params"].keys() == json.loads(file["header"].tobytes())["params"].keys()
+    assert header()["version"] == 2
+    model.partial_fit(pd.DataFrame({"shop": ["c"]}), [5])
+    assert header()["version"] == 3
 
 
 def test_a_precomputed_kernel_leaves_out_rows_of_weight_0(path):

@@ -64,3 +64,31 @@ def test_deviations_when_rounding_alone_defeats_cholesky():
     assert tiny.fit_report_.solver == "lu"
     assert tiny.predict_std(rows).max() < 1e-6
     assert tiny.predict_std([40]) == pytest.approx(small.predict_std([40]), rel=0.2)
+
+
+@pytest.mark.parametrize("params", [{}, {"kernel": "linear"}, {"n_centers": 10}])
+def test_draws_have_the_mean_and_the_covariance(params):
+    model = KRRModel(alpha=[0.1, 1], fit_intercept=True, **params).fit(*sample(targets=2))
+    mean, covariance = model.predict(X[:4] + 0.3, return_cov=True)
+    draws = model.sample_y(X[:4] + 0.3, 40_000)
+    for target in range(2):
+        own, size = draws[:, target], covariance[..., target].max()
+        assert_allclose(own.mean(axis=1), mean[:, target], atol=0.02 * size**0.5)
+        assert_allclose(np.cov(own), covariance[..., target], atol=0.03 * size)
+
+
+def test_draws_where_the_covariance_is_singular():
+    model, grid = KRRModel(alpha=1e-8, gamma=0.3).fit(X, y), np.linspace(X[0], X[1] + 3, 100)
+    draws = model.sample_y(np.vstack([grid, grid]), 2000)
+    deviation = model.predict_std(grid, noise=False)
+    assert_allclose(draws[:100], draws[100:], atol=1e-5 * deviation.max())
+    assert_allclose(draws[:100].std(axis=1), deviation, rtol=0.1)
+
+
+def test_the_shapes_and_seeds_of_draws():
+    model = KRRModel().fit(X, y)
+    assert (model.sample_y(X).shape, model.sample_y(X[0], 3).shape) == ((30, 1), (3,))
+    assert_allclose(model.sample_y(X, 2, np.random.default_rng(0)), model.sample_y(X, 2))
+    assert not np.allclose(model.sample_y(X, 2, np.random.RandomState(1)), model.sample_y(X, 2))
+    with pytest.raises(ValueError, match="n_samples must be a positive integer"):
+        model.sample_y(X, 0)

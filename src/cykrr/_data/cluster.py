@@ -13,6 +13,7 @@ import numpy as np
 lazy import dask.dataframe as dd
 
 from cykrr._data.source import Chunk, Source
+from cykrr._data.targets import Treatment
 from cykrr._data.validation import as_table, is_dask
 from cykrr._runtime.run import Run
 from cykrr._types import Input
@@ -84,11 +85,15 @@ def shared_node(value: object) -> Any:
 
 
 def _run_chunk[T](
-    task: Callable[[Chunk, Run], T], start: Callable[[], Run], first_row: int, *arrays: Any
+    task: Callable[[Chunk, Run], T],
+    start: Callable[[], Run],
+    treatment: Treatment,
+    first_row: int,
+    *arrays: Any,
 ) -> T:
     X, y, weights = map(as_table, arrays, ("X", "y", "sample_weight"), strict=True)
     with start() as run:
-        return task(Chunk(X, y, np.broadcast_to(weights, X.shape[:1]), first_row), run)
+        return task(Chunk(X, y, np.broadcast_to(weights, X.shape[:1]), first_row, treatment), run)
 
 
 class DaskSource(Source):
@@ -108,7 +113,10 @@ class DaskSource(Source):
 
     def sum[T](self, task: Callable[[Chunk, Run], T], run: Run) -> T:
         shared, start = shared_node(task), run.for_workers()
-        results = [dask.delayed(_run_chunk)(shared, start, *chunk) for chunk in self._chunks]
+        treatment = shared_node(self.treatment)
+        results = [
+            dask.delayed(_run_chunk)(shared, start, treatment, *chunk) for chunk in self._chunks
+        ]
         while len(results) > 1:  # a fixed tree, so that the sum does not depend on the schedule
             pairs = map(dask.delayed(operator.add), results[::2], results[1::2], strict=False)
             results = [*pairs, *results[len(results) // 2 * 2 :]]

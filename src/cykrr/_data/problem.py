@@ -1,12 +1,13 @@
 """The arguments of `fit`, checked: copied whole, or left where they are to be streamed."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from cykrr._data import validation
 from cykrr._data.columns import Columns, LazyTable
-from cykrr._data.frames import Labels
+from cykrr._data.frames import Labels, as_frame, as_labels, label_positions
 from cykrr._data.source import LocalSource, Source
 from cykrr._data.summary import Summary, stack_rows
 from cykrr._data.validation import Data, as_floats, as_table, is_dask
@@ -25,6 +26,7 @@ class Layout(NamedTuple):
     n_features: int
     y_is_1d: bool = False
     columns: Columns | None = None  # of a data frame
+    targets: Labels | None = None  # of a frame of several targets
 
     @property
     def labels(self) -> Labels | None:
@@ -43,6 +45,22 @@ class Layout(NamedTuple):
                     "X must be a data frame. This model's encoding changes its columns but not "
                     "their number, so an array could be misread."
                 )
+
+    def ordered(self, y: Input) -> Input:
+        """y with its targets in the fitted order, if they have names. A pandas row is one row."""
+        if self.targets is None:
+            return y
+        is_row = hasattr(y, "iloc") and y.ndim == 1 and as_labels(y.index) != tuple(range(len(y)))
+        frame = as_frame(y.to_frame().T if is_row else y)
+        if frame is None:
+            return y
+        try:
+            return frame.select(label_positions(self.targets, frame.labels)).native
+        except ValueError:
+            raise ValueError(
+                f"y has the columns {list(frame.labels)}, but the model was fitted on "
+                f"{list(self.targets)}. Rename them, or pass an array."
+            ) from None
 
     def queries(self, X: Input, *, lazy: bool = False) -> tuple[Any, bool]:
         """A 2-D table of the fitted features, and whether X was a single 1-D row.
@@ -80,6 +98,12 @@ def read_columns(X: Input, sample_weight: Input, encode: bool) -> tuple[Any, Col
     return columns.table(X) if columns and columns.encoders else X, columns
 
 
+def target_labels(y: Input) -> Labels | None:
+    """The names by which later targets are matched. One target needs none."""
+    labels = None if type(y) is np.ndarray else validation.column_labels(y)
+    return labels if labels and len(labels) > 1 else None
+
+
 def read_problem(
     X: Input, y: Input, sample_weight: Input, *, copy: bool = True, encode: bool = False
 ) -> Problem:
@@ -91,26 +115,32 @@ def read_problem(
         rows = validation.as_rows(rows, "X", copy=not (columns and columns.encoders))
     targets = validation.as_targets(y, rows.shape[0])
     weights = validation.as_weights(sample_weight, rows.shape[0])
-    layout = Layout(rows.shape[1], targets.ndim == 1, columns)
+    layout = Layout(rows.shape[1], targets.ndim == 1, columns, target_labels(y))
     return Problem(Data(rows, validation.as_columns(targets), weights), layout)
 
 
-def with_more_rows(data: Data, layout: Layout, X: Input, y: Input, sample_weight: Input) -> Data:
+def read_more(layout: Layout, X: Input, y: Input, sample_weight: Input) -> Problem:
+    """Rows to add to a fit, and its layout with any features that they bring."""
     table, single = layout.queries(X)
-    if single:
-        y = np.reshape(y, (1, -1))
-    weights = None if sample_weight is None else as_table(sample_weight, "sample_weight")
-    more, _ = read_problem(table, y, None)
+    y = layout.ordered(y)
+    more, _ = read_problem(table, np.reshape(y, (1, -1)) if single else y, None)
+    more = replace(more, weights=validation.as_weights(sample_weight, len(more.y), may_vanish=True))
+    columns = layout.columns.extended(X, more.weights) if layout.columns and more.n_active else None
+    if columns is None or columns is layout.columns:
+        return Problem(more, layout)
+    layout = layout._replace(n_features=len(columns.features), columns=columns)
+    return Problem(replace(more, X=layout.queries(X)[0]), layout)
+
+
+def joined(data: Data, more: Data) -> Data:
+    """The earlier rows are 0 in the features that only the later ones have."""
     if more.y.shape[1] != data.y.shape[1]:
         raise ValueError(f"y has {more.y.shape[1]} targets, but the model has {data.y.shape[1]}")
-    if weights is not None or data.weights is not None:
-        later = validation.weight_per_row(np.ones(()) if weights is None else weights, len(more.y))
-        earlier = np.ones(len(data.y)) if data.weights is None else data.weights
-        validation.check_weight_signs(later := as_floats(later, "sample_weight"))
-        weights = np.append(earlier, later)
-    return Data(
-        stack_rows([data.X, more.X]), np.asfortranarray(np.vstack([data.y, more.y])), weights
-    )
+    added = more.X.shape[1] - data.X.shape[1]
+    X = np.pad(validation.dense(data.X), ((0, 0), (0, added))) if added else data.X
+    is_weighted = data.weights is not None or more.weights is not None
+    weights = np.append(data.row_weights, more.row_weights) if is_weighted else None
+    return Data(stack_rows([X, more.X]), np.asfortranarray(np.vstack([data.y, more.y])), weights)
 
 
 def _numbers(values: Input, name: str) -> Any:

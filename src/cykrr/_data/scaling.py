@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 lazy from scipy.sparse import csr_array
 
 from cykrr._data.validation import dense
@@ -43,7 +44,7 @@ def _largest(X: Rows, axis: int) -> Array:
 
 def binary_units(X: Array) -> Array:
     """A power of two near each column's size. Dividing by it is exact, and makes squares safe."""
-    return np.ldexp(0.5, np.frexp(np.abs(X).max(axis=0))[1])  # type: ignore[no-any-return]
+    return np.ldexp(0.5, np.frexp(np.abs(X).max(axis=0))[1])
 
 
 def root_of_dots(A: Array, B: Array) -> Array:
@@ -87,6 +88,16 @@ def column_moments(X: Rows, weights: Array | None) -> tuple[Array, Array]:
     return mean, unit * np.sqrt(column_means(squares, weights) + absent * (mean / unit) ** 2)
 
 
+def _is_rounding(deviation: Array, mean: Array, sparse_rows: int) -> NDArray[np.bool_]:
+    return deviation <= (sparse_rows or 4) * np.finfo(float).eps * np.abs(mean)
+
+
+def is_constant(X: Rows) -> NDArray[np.bool_]:
+    """Which columns vary by no more than their means' rounding."""
+    mean, deviation = column_moments(X, None)
+    return _is_rounding(deviation, mean, 0 if isinstance(X, np.ndarray) else X.shape[0])
+
+
 @dataclass(frozen=True)
 class Scaling:
     """x ↦ (x - mean) / deviation."""
@@ -112,7 +123,7 @@ class Scaling:
         """
         if not np.isfinite(deviation).all():
             raise ValueError("X is too large to standardise: its differences overflow. Rescale it.")
-        constant = deviation <= (sparse_rows or 4) * np.finfo(float).eps * np.abs(mean)
+        constant = _is_rounding(deviation, mean, sparse_rows)
         return cls(np.zeros_like(mean) if sparse_rows else mean, np.where(constant, 1.0, deviation))
 
     def rounded(self) -> Self:

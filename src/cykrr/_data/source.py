@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cykrr._data import validation
+from cykrr._data.targets import Treatment
 from cykrr._data.validation import Data, as_floats, as_rows, dense
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Rows
@@ -27,6 +28,7 @@ class Chunk(NamedTuple):
     y: Any
     weights: Any
     first_row: int = 0
+    treatment: Treatment = Treatment()
 
     def blocks(self, flops: float, size: float, label: str, run: Run) -> Iterator[Block]:
         """Blocks for work that takes these flops and temporary bytes for each row."""
@@ -39,6 +41,7 @@ class Chunk(NamedTuple):
             y = dense(as_rows(self.y[part], "y", first_row=first)).reshape(X.shape[0], -1)
             weights = as_floats(self.weights[part], "sample_weight", first_row=first)
             validation.check_weight_signs(weights, first)
+            y, weights = self.treatment(y, weights, first)
             if weights.all():
                 yield Block(X, y, weights)
             elif len(active := np.flatnonzero(weights)):
@@ -49,6 +52,7 @@ class Source(ABC):
     """Training rows of checked shapes."""
 
     row_flops = 0.0  # what a pass costs for each row, before any work on it
+    treatment = Treatment()
 
     def __init__(self, X: Any, y: Any, weights: Any) -> None:
         validation.check_matrix(X, "X")
@@ -71,14 +75,15 @@ class LocalSource(Source):
     """Arrays in this process's memory, or mapped into it."""
 
     def sum[T](self, task: Callable[[Chunk, Run], T], run: Run) -> T:
-        return task(self.whole, run)
+        return task(self.whole._replace(treatment=self.treatment), run)
 
     def copy(self, limit: float) -> Data | None:
-        X, y, weights, _ = self.whole
+        X, y, weights, *_ = self.whole
         if X.size + X.shape[0] * self.n_targets > limit:
             return None
-        return Data(
+        data = Data(
             as_rows(X, "X", copy=True),
             validation.as_columns(validation.as_targets(y, X.shape[0])),
             None if np.all(weights == 1) else validation.as_weights(weights, X.shape[0]),
         )
+        return self.treatment.of(data)

@@ -41,8 +41,16 @@ class Data:
         return len(self.y) if self.weights is None else int(np.count_nonzero(self.weights))
 
     @property
+    def row_weights(self) -> Array:
+        return np.ones(len(self.y)) if self.weights is None else self.weights
+
+    @property
     def active_weights(self) -> Array:
-        return np.ones(len(self.y)) if self.weights is None else self.weights[self.active]
+        return self.row_weights[self.active]
+
+    def __getitem__(self, rows: Index | slice) -> Data:
+        weights = None if self.weights is None else self.weights[rows]
+        return Data(self.X[rows], np.asfortranarray(self.y[rows]), weights)
 
     def ridge(self, alpha: float) -> Array:
         """alpha / weight, for each active row."""
@@ -85,7 +93,7 @@ def _frame_values(frame: Frame, name: str, is_series: bool) -> Array:
         for j in range(table.shape[1]):
             table[:, j] = column(j)
     if table.size and not np.isfinite([table.min(), table.max()]).all():
-        row, j = np.argwhere(~np.isfinite(table))[0]
+        row, j = np.argwhere(~np.isfinite(table))[0].tolist()
         _refuse_non_finite(name, table[row, j], place(row, j))
     return table[:, 0] if is_series else table
 
@@ -251,13 +259,13 @@ def check_weight_signs(weights: Array, first_row: int = 0) -> None:
         )
 
 
-def as_weights(sample_weight: Input, n_rows: int) -> Array | None:
+def as_weights(sample_weight: Input, n_rows: int, *, may_vanish: bool = False) -> Array | None:
     if sample_weight is None:
         return None
     table = weight_per_row(as_table(sample_weight, "sample_weight"), n_rows)
     weights = as_targets(table, n_rows, "sample_weight")
     check_weight_signs(weights)
-    if not weights.any():
+    if not (may_vanish or weights.any()):
         raise ValueError(NO_WEIGHT)
     return weights
 

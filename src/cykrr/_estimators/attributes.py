@@ -13,7 +13,7 @@ from cykrr._data.columns import Columns
 from cykrr._estimators.params import Params
 from cykrr._methods.state import State
 from cykrr._solvers import FitReport
-from cykrr._types import Array, Rows
+from cykrr._types import Array, Index, Rows
 from cykrr.errors import NotFittedError
 from cykrr.kernels import Kernel, Linear
 
@@ -59,8 +59,8 @@ class Attributes(Params):
     def coef_(self) -> Array:
         """The linear kernel's slopes, in the caller's units of X: of shape (d,) or (t, d)."""
         state = self._state
-        if state.slopes is None or state.space.kernel != Linear():
-            raise AttributeError("coef_ exists for the linear kernel. For others, see effects().")
+        if state.slopes is None or state.space.kernel != Linear() or state.space.warp:
+            raise AttributeError("coef_ exists for the linear kernel, with no warp. See effects().")
         deviation = state.space.scaling.deviation[:, None] if state.space.scaling else 1
         return self._like_y(state.slopes / deviation).T
 
@@ -78,6 +78,11 @@ class Attributes(Params):
         view = X.view()
         view.flags.writeable = False
         return view
+
+    @property
+    def outliers_(self) -> Index:
+        """The positions of the training rows that were left out for their wrong targets."""
+        return np.array(self._state.outliers, np.intp)
 
     @property
     def kernel_(self) -> Kernel | Callable[..., Any] | str:

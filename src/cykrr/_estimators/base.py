@@ -1,9 +1,12 @@
 """What a fitted model can do. `KRRModel` and `KRRModelCV` differ only in how they are fitted."""
 
 import logging
+import os
 import secrets
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, Self, overload
 
 from numpy.typing import ArrayLike, NDArray
@@ -50,14 +53,27 @@ class Regressor(Attributes, ABC):
             state.layout.refuse_ambiguous(X)
         return state
 
-    def _fit(self, fit: Callable[[Settings, Run], State]) -> None:
-        """Run a fit and log it. The state is replaced only if it succeeds."""
-        settings = Settings(
+    def _settings(self) -> Settings:
+        return Settings(
             self.fit_intercept, self.standardize, self.solver, self.n_centers, self.encode
         )
+
+    def _lock(self) -> threading.RLock:
+        """Fits of one model take turns. A forked process waits for none of its parent's."""
+        locks: dict[int, threading.RLock] = vars(self).setdefault("_locks", {})
+        return locks.setdefault(os.getpid(), threading.RLock())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_locks"}
+
+    def _fit(self, fit: Callable[[Settings, Run], State]) -> None:
+        """Run a fit and log it. The state is replaced only if it succeeds."""
         try:
-            with self._run() as run:
-                self._fitted = state = fit(settings, run)
+            with self._lock(), self._run() as run:
+                state = fit(self._settings(), run)
+                if hasattr(self, "_left_out_rows") and not state.searched:
+                    state = state.as_searched(on_random_rows=self._left_out_rows)
+                self._fitted = state
         except Exception as error:
             logger.error("fit failed: %s", error)
             raise
@@ -75,6 +91,9 @@ class Regressor(Attributes, ABC):
         The result is that of a fresh fit to all the rows. The first call is `fit`. An exact model
         then keeps its Cholesky factor, and extends it: k more rows cost n²k flops.
 
+        New categories get features, which come last and have the median scale. In a tuned model,
+        so does a feature that begins to vary.
+
         Parameters
         ----------
         X : array-like, data frame or sparse matrix of shape (k, d)
@@ -85,10 +104,10 @@ class Regressor(Attributes, ABC):
         -------
         self
         """
-        if self._fitted is None:
-            return self.fit(X, y, sample_weight)
-        state = self._state_for(X)
-        self._fit(lambda settings, run: choose.extend(state, X, y, sample_weight, settings, run))
+        with self._lock():
+            if self._fitted is None:
+                return self.fit(X, y, sample_weight)
+            self._fit(partial(choose.extend, self._state_for(X), X, y, sample_weight))
         return self
 
     @overload
@@ -169,6 +188,23 @@ class Regressor(Attributes, ABC):
         with self._run() as run:
             return intervals.predict_interval(self._state_for(X), X, coverage, run)
 
+    def sample_y(self, X: TableLike, n_samples: int = 1, random_state: Seed = 0) -> Array:
+        """Draw functions from the Gaussian process, whose covariance `return_cov` gives.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (m, d)
+        n_samples : int, default=1
+        random_state : int, NumPy generator or None, default=0
+
+        Returns
+        -------
+        ndarray of shape (m, n_samples) or (m, t, n_samples)
+            The functions' values, without noise.
+        """
+        with self._run() as run:
+            return uncertainty.sample_y(self._state_for(X), X, n_samples, random_state, run)
+
     def predict_gradient(self, X: TableLike) -> Array:
         """Differentiate the prediction by each feature, in the caller's units.
 
@@ -204,9 +240,10 @@ class Regressor(Attributes, ABC):
             Columns with a row for each input column, or for each category of a text column.
             `feature` is the name. `effect` is the mean slope over the training rows; for a column
             of two values, the mean change from the lower to the higher; for a category, that from
-            the commonest one. `effect ± 1.96 * std_error` is a 95% interval. `importance` is the
-            deviation of the predictions that the column causes, in the units of y. With several
-            targets, the last three have a column for each.
+            the commonest one. `effect ± 1.96 * std_error` is a 95% interval, which is infinite for
+            a column that others determine. `importance` is the deviation of the predictions that
+            the column causes, in the units of y. With several targets, the last three have a column
+            for each.
         """
         with self._run() as run:
             return effects.effects(self._state, run)
@@ -241,6 +278,7 @@ class Regressor(Attributes, ABC):
         -------
         float
         """
+        y = self._state.layout.ordered(y)
         if not any(map(is_dask, (X, y, sample_weight))):
             return metrics.r2(y, self.predict(X), sample_weight)
         return metrics.r2(*gather_predictions(self.predict, self._state, X, y, sample_weight))
@@ -258,7 +296,7 @@ class Regressor(Attributes, ABC):
         storage.save(self._saved(), path, keep_rows)
 
     def _saved(self) -> storage.Saved:
-        return storage.Saved(self._state, self._model_params())
+        return storage.Saved(self._state, self._model_params(), start=self._run)
 
     def _model_params(self) -> dict[str, Any]:
         """The parameters of the `KRRModel` that gives this fit."""

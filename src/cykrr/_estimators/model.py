@@ -1,15 +1,22 @@
 """Kernel ridge regression with given parameters."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from cykrr._data.power import Power
+from cykrr._data.targets import Outliers
+from cykrr._data.warp import Warp
 from cykrr._estimators.base import Regressor
 from cykrr._methods import choose
+from cykrr._methods.state import Settings
 from cykrr._types import Seed, TableLike
 from cykrr.kernels import Kernel
 from cykrr.kernels.catalog import as_kernel
+
+_SETTINGS = attrgetter(*Settings._fields)
 
 
 class KRRModel(Regressor):
@@ -32,6 +39,14 @@ class KRRModel(Regressor):
         Whether to centre and scale the features before the kernel sees them.
     encode : bool, default=False
         Whether a data frame's text, categories, dates and blanks become features.
+    warp : Warp, optional
+        Bends the features, after `standardize`. X must be dense.
+    target_transform : Power, optional
+        The model is fitted to this power of y. Every method answers in the units of y, but
+        `dual_coef_`, `intercept_` and `coef_` are those of the power.
+    outliers : dict, optional
+        From a row's position to its wrong target, or targets. A row that has just those is left
+        out, so other data is not affected.
     solver : str, default="auto"
         Or "lu", "cholesky", "mixed_cg", "lowrank_cg" or "vecchia_cg". All are exact.
     n_centers : int, optional
@@ -53,6 +68,8 @@ class KRRModel(Regressor):
         The slopes, for the linear kernel.
     X_fit_ : ndarray or sparse matrix of shape (n, d)
         The training rows, or the centres.
+    outliers_ : ndarray of int
+        The positions of the rows that `outliers` left out.
     kernel_ : Kernel
         The kernel, with its scale resolved.
     n_features_in_ : int
@@ -81,6 +98,9 @@ class KRRModel(Regressor):
         fit_intercept: bool = False,
         standardize: bool = False,
         encode: bool = False,
+        warp: Warp | None = None,
+        target_transform: Power | None = None,
+        outliers: Outliers | None = None,
         solver: str = "auto",
         n_centers: int | None = None,
         max_memory: float | str | None = None,
@@ -94,12 +114,18 @@ class KRRModel(Regressor):
         self.fit_intercept = fit_intercept
         self.standardize = standardize
         self.encode = encode
+        self.warp = warp
+        self.target_transform = target_transform
+        self.outliers = outliers
         self.solver = solver
         self.n_centers = n_centers
         self.max_memory = max_memory
         self.n_threads = n_threads
         self.random_state = random_state
         self.progress = progress
+
+    def _settings(self) -> Settings:
+        return Settings(*_SETTINGS(self))
 
     def fit(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. A fit that fails or is interrupted leaves the earlier one intact.

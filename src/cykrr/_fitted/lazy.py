@@ -12,7 +12,7 @@ import numpy as np
 from cykrr._data.cluster import frame_values, is_frame, measured, shared_node
 from cykrr._data.frames import label_positions
 from cykrr._data.validation import column_labels, is_dask
-from cykrr._methods.state import State
+from cykrr._methods.state import NoRows, State
 from cykrr._runtime.run import Run
 from cykrr._types import Input, Output
 
@@ -55,11 +55,10 @@ def predict_lazily(predict: Callable[..., Output], state: State, X: Input, run: 
     if X.ndim != 2:
         raise ValueError(f"a Dask X must be a 2-D table of rows, but has shape {X.shape}")
     shape = predict(state, np.empty((0, X.shape[1])), run).shape[1:]
-    training = None if state.method.by_features else state.training  # a dual fit's own rows
     return da.map_blocks(
         partial(_predict_chunk, predict=predict, start=run.for_workers()),
         X.rechunk({1: -1}),
-        shared_node(replace(state, training=training, sample=None)),
+        shared_node(replace(state, rows=NoRows()) if state.method.by_features else state),
         chunks=(X.chunks[0], *shape),
         drop_axis=1,
         new_axis=range(1, 1 + len(shape)),

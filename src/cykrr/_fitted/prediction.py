@@ -36,7 +36,7 @@ def for_each_batch(
     if table.shape[0] == 1:  # no batches to plan
         values = finite(compute(as_rows(table[:], "X", first_row=first_row)))
         return values[0 if single else slice(None), 0 if y_is_1d else slice(None)]
-    copies = 1 + (table.dtype != np.float64) + (state.space.scaling is not None)
+    copies = 1 + (table.dtype != np.float64) + state.space.copies
     stays_sparse = hasattr(table, "nnz") and state.takes_sparse
     size += 48 * table.nnz / table.shape[0] if stays_sparse else 8 * copies * table.shape[1]
     out: Any = None
@@ -58,6 +58,14 @@ def predict(state: State, X: Input, run: Run, first_row: int = 0) -> Output:
     return for_each_batch(
         state, X, lambda rows: state.predict(rows, run), flops, size, run, first_row
     )
+
+
+def latents(state: State, X: Input, run: Run) -> Array:
+    """(rows, targets) predictions of what was fitted, whatever the shapes of X and y."""
+    values = for_each_batch(
+        state, X, lambda rows: state.latent(rows, run), *state.function.row_cost(), run
+    )
+    return np.reshape(values, (-1, len(state.alphas)))
 
 
 def predict_gradient(state: State, X: Input, run: Run, first_row: int = 0) -> Output:

@@ -19,7 +19,6 @@ from cykrr._methods.state import State
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Input, Rows
 
-FIRST_CANDIDATES = 16
 ROW_COPIES = 4  # selected, converted, scaled and packed
 COLUMNS = 16  # of the covariance at a time: a solve for so few is bound by memory
 
@@ -38,7 +37,7 @@ class Bounds(NamedTuple):
 UNKNOWN = Bounds(np.zeros(1), np.full(1, np.inf))
 
 
-class Pool:
+class Candidates:
     """Rows, and a bound on the variance of each, which is exact once it is `fresh`."""
 
     def __init__(
@@ -72,9 +71,9 @@ class Pool:
                 self.bounds[rows] = self._posterior.variance(self._encoded(rows), self._run)
                 self._fresh[rows] = True
 
-    def pick(self, count: int, candidates: int) -> Index | None:
+    def pick(self, count: int, leaders: int) -> Index | None:
         """By pivoted Cholesky of the leaders' covariance. None if another row might have won."""
-        rows, rival = self.leaders(candidates)
+        rows, rival = self.leaders(leaders)
         self._run.require(
             8 * (count + COLUMNS) * len(rows), f"Choosing {count:,} rows", "choose fewer"
         )
@@ -120,12 +119,12 @@ def most_uncertain(state: State, X: Input, count: int, run: Run) -> Index:
     parts = run.batches(table.shape[0], 0, row_bytes, "checking")
     keys = np.concatenate([fingerprints(encoded(part)) for part in parts])
     posterior = definite_posterior(state, *next(state.groups()), run)
-    pool = Pool(
+    candidates = Candidates(
         encoded, state.lasting.get("variances", UNKNOWN).of(keys), posterior, row_bytes, run
     )
-    candidates = max(FIRST_CANDIDATES, 3 * count)
-    while (picked := pool.pick(count, candidates)) is None:
-        candidates *= 3
+    leaders = max(COLUMNS, 3 * count)
+    while (picked := candidates.pick(count, leaders)) is None:
+        leaders *= 3
     order = keys.argsort()
-    state.lasting["variances"] = Bounds(keys[order], pool.bounds[order])
+    state.lasting["variances"] = Bounds(keys[order], candidates.bounds[order])
     return picked

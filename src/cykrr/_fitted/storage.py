@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
@@ -9,21 +11,27 @@ import numpy as np
 lazy from scipy.sparse import csr_array
 
 from cykrr._data.columns import Columns
+from cykrr._data.power import Power
 from cykrr._data.problem import Layout
 from cykrr._data.scaling import Scaling
 from cykrr._data.validation import Data, as_floats, as_matrix, as_weights
+from cykrr._data.warp import Warp
+from cykrr._fitted import effects
 from cykrr._fitted.archive import Arrays, read_arrays
-from cykrr._fitted.calibration import Calibration
+from cykrr._fitted.calibration import Calibration, calibration_of
 from cykrr._methods.choose import choose_method
-from cykrr._methods.state import Expansion, FeatureSpace, State
+from cykrr._methods.state import Expansion, FeatureSpace, NoRows, Slopes, State
 from cykrr._runtime.files import replacing
+from cykrr._runtime.run import Run
 from cykrr._solvers import FitReport
 from cykrr._types import Array, FilePath, Rows
+from cykrr.errors import LinAlgError
 from cykrr.kernels import Kernel
 from cykrr.kernels.catalog import as_kernel, from_saved
 
 FORMAT = "cykrr model"
-VERSION = 2
+VERSION = 3
+NEW_PARAMS = ("warp", "target_transform", "outliers")  # which a reader of version 2 would refuse
 
 Json = dict[str, Any]
 
@@ -35,9 +43,14 @@ class Saved(NamedTuple):
     params: Json  # the arguments of the `KRRModel` that gives this fit
     attachment: Json | None = None  # the command line's description of the table
     classes: Json | None = None  # a classifier's labels, and the calibration of their probabilities
+    start: Callable[[], Run] = Run  # for what must be found from the rows before they are left out
 
 
 def _to_json(value: object) -> object:
+    if isinstance(value, Warp | Power):
+        return value.to_json()
+    if isinstance(value, Mapping):
+        return dict(value)
     if callable(value):
         return as_kernel(value)._saved()
     if isinstance(value, np.random.RandomState | np.random.Generator):
@@ -56,7 +69,7 @@ def _pack_rows(name: str, X: Rows) -> Arrays:
         "indptr": X.indptr,
         "shape": np.array(X.shape),
     }
-    return {f"{name}.{key}": value for key, value in parts.items()}
+    return _pack_record(name, parts)
 
 
 def _pack_data(prefix: str, data: Data) -> Arrays:
@@ -73,30 +86,62 @@ def _pack_training(state: State) -> Arrays:
         return {"dual": dual} | _pack_data("", state.require_training())
     weights = np.zeros(len(dual))
     weights[used] = 1
-    training = {} if state.training is None else _pack_data("training.", state.training)
+    training = _pack_data("training.", state.rows) if type(state.rows) is Data else {}
     return {"dual": dual, "weights": weights} | _pack_rows("X", rows) | training
 
 
+def _with_findings(saved: Saved, keep_rows: bool) -> State:
+    """The state to write, with the calibration and the effects that it could no longer find."""
+    whole = saved.state
+    state = whole if keep_rows else whole.without_spare_rows()
+    if type(state.rows) is not Data and not saved.classes:
+        state = replace(state, rows=NoRows())
+        # The loaded model refuses what this one does.
+        with saved.start() as run, suppress(ValueError, MemoryError, LinAlgError):
+            whole.space.kernel._require("predict_interval")
+            calibration_of(whole, run)
+            state = replace(state, rows=NoRows(effects.measure(whole, run)))
+    if whole.calibration:
+        return state
+    own = whole.cache.get("calibration")
+    return replace(state, calibration=own, calibrated_until=state.n_rows + 1)
+
+
+def _pack_record(name: str, record: Arrays | None) -> Arrays:
+    return {f"{name}.{key}": values for key, values in (record or {}).items()}
+
+
 def save(saved: Saved, path: FilePath, keep_rows: bool = False) -> None:
-    state = saved.state if keep_rows else saved.state.without_spare_rows()
-    calibration = saved.state.calibration or saved.state.cache.get("calibration")
+    state = _with_findings(saved, keep_rows)
+    columns, outliers = state.layout.columns, saved.params.get("outliers")
+    params = saved.params | {"outliers": outliers and {int(k): v for k, v in outliers.items()}}
+    novelties = state.space.warp, state.transform, state.calibration, outliers
+    is_new = any(novelties) or (columns and columns.needs_version_3)
     arrays = {
         "alphas": state.alphas,
         "intercept": state.intercept,
         **({} if state.slopes is None else {"slopes": state.slopes}),
         **(vars(state.space.scaling) if state.space.scaling else {}),
         **_pack_training(state),
-        **{f"calibration.{k}": v for k, v in (vars(calibration) if calibration else {}).items()},
+        **_pack_record("calibration", state.calibration and vars(state.calibration)),
+        **_pack_record("effects", state.rows.effects if isinstance(state.rows, NoRows) else None),
     }
     header = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if is_new else 2,
         "members": list(arrays),
         "kernel": state.space.kernel,
-        "params": saved.params,
+        "warp": state.space.warp,
+        "transform": state.transform,
+        "params": {k: v for k, v in params.items() if v is not None or k not in NEW_PARAMS},
         "fit_intercept": state.fit_intercept,
         "y_is_1d": state.layout.y_is_1d,
-        "columns": state.layout.columns and state.layout.columns.to_json(),
+        "columns": columns and columns.to_json(),
+        "targets": state.layout.targets,
+        "outliers": state.outliers,
+        "searched": state.searched,
+        "centred": state.centred,
+        "calibrated_until": state.calibrated_until,
         "n_rows": state.n_rows,
         "n_features": state.layout.n_features,
         "n_centers": state.method.n_centers,
@@ -137,6 +182,13 @@ class _Reader(NamedTuple):
             raise ValueError(f"{name} has shape {self.arrays[name].shape}, not {shape}")
         return np.asfortranarray(as_floats(self.arrays[name], name))
 
+    def record(self, name: str) -> Arrays:
+        return {
+            key.removeprefix(f"{name}."): values.astype(values.dtype.newbyteorder("="))
+            for key, values in self.arrays.items()
+            if key.startswith(f"{name}.")
+        }
+
     def rows(self, name: str) -> Rows:
         table: Any = self.arrays.get(name)
         if table is None:
@@ -152,6 +204,10 @@ class _Reader(NamedTuple):
         return Data(X, y, as_weights(self.arrays.get(f"{prefix}weights"), len(y)))
 
 
+def _made[T](kind: Callable[..., T], fields: Json | None) -> T | None:
+    return kind(**fields) if fields else None
+
+
 def _read_state(header: Json, arrays: Arrays) -> State:
     d, t = header["n_features"], len(arrays["alphas"])
     read = _Reader(arrays, d, t)
@@ -160,28 +216,25 @@ def _read_state(header: Json, arrays: Arrays) -> State:
         Scaling(read.array("mean", d), read.array("deviation", d)) if "mean" in arrays else None
     )
     method = choose_method(kernel, header["n_rows"], d, header["n_centers"])
-    expansion = training = None
+    rows: Data | NoRows = NoRows(read.record("effects"))
+    terms: Any = None
     if "dual" in arrays or not kernel._is_linear:
-        terms = read.data("", "dual")
-        kernel._check_saved(terms.X)
-        expansion = Expansion(terms.X, terms.y, terms.active)
+        expansion = read.data("", "dual")
+        kernel._check_saved(expansion.X)
+        terms = Expansion(expansion.X, expansion.y, expansion.active)
         if method.n_centers is None:
-            training = replace(terms, y=read.array("y", *terms.y.shape))
+            rows = replace(expansion, y=read.array("y", *expansion.y.shape))
         elif "training.y" in arrays:
-            training = read.data("training.", "training.y")
-    calibration = {
-        name.removeprefix("calibration."): values.astype(values.dtype.newbyteorder("="))
-        for name, values in arrays.items()
-        if name.startswith("calibration.")
-    }
+            rows = read.data("training.", "training.y")
+    calibration, targets = read.record("calibration"), header.get("targets")
     columns = header["columns"] and Columns.from_json(header["columns"])
     if columns and len(columns.features) != d:
         raise ValueError(f"its columns make {len(columns.features)} features, not {d}")
     report = FitReport(**header["report"])
     return State(
         method,
-        FeatureSpace(kernel, scaling),
-        Layout(d, header["y_is_1d"], columns),
+        FeatureSpace(kernel, scaling, _made(Warp, header.get("warp"))),
+        Layout(d, header["y_is_1d"], columns, targets and tuple(targets)),
         header["fit_intercept"],
         read.array("alphas", t),
         read.array("intercept", t),
@@ -189,16 +242,24 @@ def _read_state(header: Json, arrays: Arrays) -> State:
             report, backward_error=float(report.backward_error), abandoned=tuple(report.abandoned)
         ),
         header["n_rows"],
-        training,
-        expansion,
-        read.array("slopes", d, t) if kernel._is_linear else None,
-        Calibration(**calibration) if calibration else None,
+        rows,
+        Slopes(read.array("slopes", d, t), terms) if kernel._is_linear else terms,
+        _made(Power, header.get("transform")),
+        tuple(header.get("outliers", ())),
+        header.get("searched", False),
+        _made(Calibration, calibration),
+        float(header.get("calibrated_until", 2 * header["n_rows"])),
+        header.get("centred", True),
     )
 
 
 def _read_params(params: Json) -> Json:
     kernel: str | Kernel | Json = params["kernel"]
+    outliers = params.get("outliers")
     return params | {
+        "warp": _made(Warp, params.get("warp")),
+        "target_transform": _made(Power, params.get("target_transform")),
+        "outliers": outliers and {int(row): targets for row, targets in outliers.items()},
         "kernel": from_saved(kernel) if isinstance(kernel, dict) else kernel,
         "max_memory": np.inf if params["max_memory"] == "Infinity" else params["max_memory"],
     }

@@ -1,6 +1,7 @@
 """From the caller's arguments to a fitted state. The method is chosen here, and nowhere else."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,16 +9,22 @@ from cykrr._data.problem import (
     Layout,
     Problem,
     Stream,
+    joined,
     read_columns,
+    read_more,
     read_problem,
     read_source,
-    with_more_rows,
+    target_labels,
 )
 from cykrr._data.scaling import Scaling
+from cykrr._data.source import Chunk, Source
 from cykrr._data.summary import Summary, draw_rows
+from cykrr._data.targets import Outliers, Treatment, find_outliers
 from cykrr._data.validation import Data, as_alphas
+from cykrr._data.warp import Warp
 from cykrr._methods.banded import Banded
 from cykrr._methods.dual import Dual
+from cykrr._methods.growth import grown_space
 from cykrr._methods.linear import TallLinear, WideLinear
 from cykrr._methods.nystrom.method import Nystrom
 from cykrr._methods.state import FeatureSpace, Method, Settings, State
@@ -60,6 +67,18 @@ def streamed_space(kernel: Kernel, stream: Stream, standardize: bool) -> Feature
     return FeatureSpace(kernel._resolved(stream.source.n_features), scaling)
 
 
+def _with_warp(space: FeatureSpace, warp: Warp | None, width: int, sparse: bool) -> FeatureSpace:
+    if warp is None:
+        return space
+    if reason := "X is sparse" if sparse else space.kernel._refusal("standardize"):
+        raise ValueError(f"warp does not work here: {reason}.")
+    try:
+        warp(np.zeros((1, width)))
+    except IndexError:
+        raise ValueError(f"{warp!r} does not suit the {width} features of X") from None
+    return replace(space, warp=warp)
+
+
 def fit_problem(
     space: FeatureSpace, problem: Problem, alpha: Input, settings: Settings, run: Run
 ) -> State:
@@ -73,18 +92,63 @@ def fit_problem(
 def extend(
     state: State, X: Input, y: Input, sample_weight: Input, settings: Settings, run: Run
 ) -> State:
-    """The fit to the rows of `state` and then these, in the same space."""
-    kernel = state.space.kernel
-    kernel._require("partial_fit")
+    """The fit to the rows of `state` and then these, with the same kernel, alpha and scaling."""
+    state.space.kernel._require("partial_fit")
     settings = settings._replace(fit_intercept=state.fit_intercept, standardize=False)
     settings.check()
-    data = with_more_rows(state.require_training(), state.layout, X, y, sample_weight)
-    method = choose_method(kernel, data.n_active, state.layout.n_features, settings.n_centers)
-    with method.holding(state.space, data, run):
-        larger = method.extend(state, Problem(data, state.layout), settings, run)
-    calibrated = replace(larger, calibration=state.calibration)
-    calibrated.lasting.update(larger.lasting)
-    return calibrated
+    old = state.require_training()
+    more, layout = read_more(state.layout, X, y, sample_weight)
+    outliers = find_outliers(settings.outliers, more.y, len(old.y))
+    data = joined(old, Treatment(state.transform, outliers).of(more, len(old.y)))
+    problem = Problem(data, layout)
+    space = grown_space(state, problem)
+    method = choose_method(space.kernel, data.n_active, layout.n_features, settings.n_centers)
+    with method.holding(space, data, run):
+        start = state if space is state.space else replace(state, space=space)
+        larger = method.extend(start, problem, settings, run)
+    # A linear model's calibration sums up its rows in the old space.
+    is_stale = larger.n_rows >= state.calibrated_until or (
+        space.kernel._is_linear and space is not state.space
+    )
+    grown = replace(
+        larger,
+        transform=state.transform,
+        outliers=state.outliers + outliers,
+        searched=state.searched,
+        centred=state.centred,
+        calibration=None if is_stale else state.calibration,
+        calibrated_until=state.calibrated_until,
+    )
+    grown.lasting.update(larger.lasting)
+    return grown
+
+
+def _outliers_in(outliers: Outliers, chunk: Chunk, run: Run) -> tuple[int, ...]:
+    return find_outliers(outliers, chunk.y, chunk.first_row)
+
+
+def _fit_whole(
+    problem: Problem, kernel: Kernel, alpha: Input, settings: Settings, run: Run
+) -> State:
+    data, layout = problem
+    space = make_space(kernel._by_name(layout.labels), data, settings.standardize, run)
+    space = _with_warp(space, settings.warp, layout.n_features, not isinstance(data.X, np.ndarray))
+    return fit_problem(space, problem, alpha, settings, run)
+
+
+def _fit_source(
+    source: Source, layout: Layout, kernel: Kernel, alpha: Input, settings: Settings, run: Run
+) -> State:
+    alphas = as_alphas(alpha, source.n_targets)
+    summary = Summary.of(source, settings.standardize, run)
+    method = choose_method(kernel, summary.size, source.n_features, settings.n_centers)
+    if not isinstance(method, Nystrom):
+        data = source.copy(np.inf) or draw_rows(source, summary, summary.size, run.rng(), run)
+        return _fit_whole(Problem(data, layout), kernel, alpha, settings, run)
+    stream = Stream(source, summary)
+    space = streamed_space(kernel._by_name(layout.labels), stream, settings.standardize)
+    space = _with_warp(space, settings.warp, layout.n_features, summary.sparse)
+    return method.fit_stream(space, stream, layout, alphas, settings, run)
 
 
 def fit(
@@ -97,22 +161,20 @@ def fit(
     run: Run,
 ) -> State:
     settings.check()
+    transform, listed = settings.target_transform, settings.outliers
     if settings.n_centers is None:
-        problem = read_problem(X, y, sample_weight, encode=settings.encode)
+        data, layout = read_problem(X, y, sample_weight, encode=settings.encode)
+        outliers = find_outliers(listed, data.y) if listed else ()
+        problem = Problem(Treatment(transform, outliers).of(data), layout)
+        state = _fit_whole(problem, kernel, alpha, settings, run)
     else:  # the rows may be too many to copy
         kernel._require("n_centers")
         X, columns = read_columns(X, sample_weight, settings.encode)
         source = read_source(X, y, sample_weight)
-        layout = Layout(source.n_features, source.y_is_1d, columns)
-        alphas = as_alphas(alpha, source.n_targets)
-        summary = Summary.of(source, settings.standardize, run)
-        method = choose_method(kernel, summary.size, source.n_features, settings.n_centers)
-        if isinstance(method, Nystrom):
-            stream = Stream(source, summary)
-            space = streamed_space(kernel._by_name(layout.labels), stream, settings.standardize)
-            return method.fit_stream(space, stream, layout, alphas, settings, run)
-        data = source.copy(np.inf) or draw_rows(source, summary, summary.size, run.rng(), run)
-        problem = Problem(data, layout)
-    kernel = kernel._by_name(problem.layout.labels)
-    space = make_space(kernel, problem.data, settings.standardize, run)
-    return fit_problem(space, problem, alpha, settings, run)
+        outliers = source.sum(partial(_outliers_in, listed), run) if listed else ()
+        source.treatment = Treatment(transform, outliers)
+        layout = Layout(source.n_features, source.y_is_1d, columns, target_labels(y))
+        state = _fit_source(source, layout, kernel, alpha, settings, run)
+    return (
+        replace(state, transform=transform, outliers=outliers) if transform or outliers else state
+    )

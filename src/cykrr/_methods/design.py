@@ -111,7 +111,7 @@ class Design:
     def times(self, slopes: Array, run: Run) -> Array:
         if not isinstance(self.X, np.ndarray):
             X, mean = self._sparse
-            return matmul(X, slopes, run) - mean @ slopes
+            return np.asarray(matmul(X, slopes, run) - mean @ slopes)
         return np.vstack([matmul(block, slopes, run) for _, block in self.blocks(run)])
 
     def transposed_times(self, V: Array, run: Run) -> Array:

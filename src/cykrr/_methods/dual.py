@@ -13,7 +13,16 @@ from cykrr._methods.functions import KernelSum
 from cykrr._methods.growing import GrowingMatrix
 from cykrr._methods.intercept import Intercept
 from cykrr._methods.posterior import LOW_SLACK, Posterior
-from cykrr._methods.state import Expansion, FeatureSpace, Method, Settings, State, alpha_groups
+from cykrr._methods.state import (
+    Expansion,
+    FeatureSpace,
+    Influence,
+    Method,
+    Settings,
+    Slopes,
+    State,
+    alpha_groups,
+)
 from cykrr._operators.basis import STORED_FLOPS, Basis, PrecomputedBasis
 from cykrr._operators.gram import Gram, System
 from cykrr._operators.matmul import matmul
@@ -24,6 +33,7 @@ from cykrr._solvers.base import Solution, Targets
 from cykrr._types import Array, Index, Rows
 from cykrr.errors import LinAlgError
 
+LEAST_ALPHA = 1e-9  # times k(x, x); less would magnify the rounding in a finite difference
 COSTLY_FLOPS = 3 * STORED_FLOPS  # for a kernel value; from here, keeping it is worth its memory
 
 Solve = Callable[[System, Targets, float], Solution]  # the last argument is alpha
@@ -103,6 +113,7 @@ def exact_state(
     if len(dual) < len(data.y):
         dual = np.zeros(data.y.shape, order="F")
         dual[data.active] = solved[0]
+    expansion = Expansion(data.X, dual, data.active)
     return State(
         method,
         space,
@@ -113,8 +124,7 @@ def exact_state(
         report,
         data.n_active,
         data,
-        Expansion(data.X, dual, data.active),
-        slopes,
+        expansion if slopes is None else Slopes(slopes, expansion),
     )
 
 
@@ -193,6 +203,9 @@ class Dual(Method):
         if isinstance(targets, slice):  # the only alpha
             state.lasting[alpha] = factor
         return DualPosterior(state, targets, system, lift, factor, run)
+
+    def influence(self, state: State, data: Data, alpha: float, run: Run) -> Influence:
+        return DualInfluence(self, state, data, alpha)
 
 
 class DualPosterior(Posterior):
@@ -283,3 +296,33 @@ class DualPosterior(Posterior):
             u, s, _ = self._intercept
             P -= u[:, rows].T * (u[:, rows] / s)
         return P, self._dual(run)[rows]
+
+
+class DualInfluence(Influence):
+    """The weights are the coefficients of a fit that has the functional as its target."""
+
+    def __init__(self, method: Dual, state: State, data: Data, alpha: float) -> None:
+        basis, self._lift = method.basis(state.space, data, state.fit_intercept)
+        self._gram = Gram(basis)
+        self._data = data
+        self._alpha = max(alpha, LEAST_ALPHA * float(np.median(self._gram.diagonal)))
+        self._fit_intercept = state.fit_intercept
+        self.size = basis.size
+        self.flops = basis.size * basis.flops
+
+    def values(self, X: Rows, run: Run) -> Array:
+        return self._gram.basis.block(self._lift(X), run)
+
+    def weights(self, functionals: Array, run: Run) -> Array:
+        targets = active_targets(Data(functionals, functionals, None))
+        alphas = np.full(functionals.shape[1], self._alpha)
+        weights, _, _ = solve_each_alpha(
+            self._gram,
+            self._data.ridge,
+            targets,
+            alphas,
+            by_solver("auto", run),
+            run,
+            fit_intercept=self._fit_intercept,
+        )
+        return weights

@@ -33,6 +33,8 @@ class GrowingMatrix:
     def grown(self, basis: Basis, run: Run) -> GrowingMatrix:
         """The matrix of a basis whose first rows are this one's, which stays as it is."""
         old, new, buffer = self.size, basis.size, self.buffer
+        if new == old:
+            return self
         if buffer is None or buffer.filled != old or len(buffer.values) < new:
             buffer = _Buffer(np.empty((int(HEADROOM * new),) * 2))
             buffer.values[:old, :old] = self.values
@@ -43,5 +45,5 @@ class GrowingMatrix:
             buffer.values[rows, :new] = block
             buffer.values[:old, rows] = block[:, :old].T
         added = np.arange(old, new)
-        buffer.values[added, added] = basis.diagonal(basis.rows[old:]) if new > old else 0
+        buffer.values[added, added] = basis.diagonal(basis.rows[old:])
         return GrowingMatrix(new, buffer)

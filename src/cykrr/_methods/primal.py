@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from cykrr._data.validation import Data
 from cykrr._methods.dual import by_solver, solve_each_alpha
 from cykrr._methods.least_squares import LeastSquares
 from cykrr._methods.posterior import LOW_SLACK, Posterior
-from cykrr._methods.state import FeatureSpace, Method, State
+from cykrr._methods.state import FeatureSpace, Influence, Method, State
 from cykrr._operators.basis import PrecomputedBasis, finite
 from cykrr._operators.gram import Gram, System
 from cykrr._operators.matmul import matmul
@@ -101,6 +102,18 @@ class Primal(Method):
     def posterior(self, state: State, alpha: float, targets: Index | slice, run: Run) -> Posterior:
         return PrimalPosterior(self, state, alpha, targets, run)
 
+    def influence(self, state: State, data: Data, alpha: float, run: Run) -> Influence:
+        return PrimalInfluence(self, state, data, alpha, run)
+
+    def normal_equations(
+        self, state: State, data: Data, alpha: float, run: Run
+    ) -> tuple[FeatureMap, solvers.Factor]:
+        """The state's features φ, and the factor of H = Φᵀ W Φ + alpha I on these rows."""
+        centres = state.require_expansion().rows
+        features = self.feature_map(state.space, data, state.fit_intercept, centres, run)
+        gram = as_gram(features.products)
+        return features, solvers.factorize(System(gram, np.full(gram.size, alpha)), run)
+
 
 def magnified(factor: solvers.Factor, squares: Array, run: Run) -> float:
     """eᵀ H⁻¹ e for a random e of the features' sizes: how their rounding errors grow, squared."""
@@ -122,10 +135,9 @@ class PrimalPosterior(Posterior):
         data = state.require_training()
         run.require(8 * len(data.y) * (6 * data.y.shape[1] + 8), "Leave-one-out", "fit fewer rows")
         self._data = data = replace(data, y=np.asfortranarray(data.y[:, targets]))
-        self._method = method
+        self._equations_of = partial(method.normal_equations, replace(state))  # with no cycle
         self._space = state.space
         self._fit_intercept = state.fit_intercept
-        self._centres = state.require_expansion().rows
         self._alpha = alpha
         self._rows = np.arange(len(data.y))[data.active]
         self._weights = weights = data.active_weights
@@ -145,12 +157,8 @@ class PrimalPosterior(Posterior):
 
     def _solve(self, data: Data, run: Run) -> tuple[FeatureMap, solvers.Factor, Array, float]:
         """The features of these rows, the factor of H, θ, and the variance of the mean of y."""
-        features = self._method.feature_map(
-            self._space, data, self._fit_intercept, self._centres, run
-        )
-        gram = as_gram(features.products)
-        factor = solvers.factorize(System(gram, np.full(gram.size, self._alpha)), run)
-        if magnified(factor, features.squares, run) <= MOST_MAGNIFIED * gram.size:
+        features, factor = self._equations_of(data, self._alpha, run)
+        if magnified(factor, features.squares, run) <= MOST_MAGNIFIED * factor.size:
             theta = factor.solve(features.right, run)
         else:
             source = read_source(data.X, data.y, data.weights)
@@ -227,3 +235,23 @@ class PrimalPosterior(Posterior):
         if np.linalg.eigvalsh(P * roots[:, None] / roots)[0] < LOW_SLACK:
             return self._without(rows, run)[0]
         return super()._solve_fold(P, c, rows, run)
+
+
+class PrimalInfluence(Influence):
+    """The weights are W Φ (Φᵀ W Φ + alpha I)⁻¹ g, for the functional g."""
+
+    def __init__(self, method: Primal, state: State, data: Data, alpha: float, run: Run) -> None:
+        self._features, self._factor = method.normal_equations(state, data, alpha, run)
+        self._X = state.space.encode(data.X[data.active])
+        self._weights = data.active_weights[:, None]
+        self.size = self._factor.size
+        self.flops = self._features.row_cost()[0] / 2
+
+    def values(self, X: Rows, run: Run) -> Array:
+        return self._features(X, run)
+
+    def weights(self, functionals: Array, run: Run) -> Array:
+        solved = self._factor.solve(functionals, run)
+        parts = run.batches(len(self._weights), *self._features.row_cost(), "standard errors")
+        blocks = [self._features.times(self._X[part], solved, run) for part in parts]
+        return self._weights * np.concatenate(blocks)

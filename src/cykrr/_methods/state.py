@@ -1,24 +1,27 @@
 """The fitted state, one frozen record that `save` and pickle write, and the methods' interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, fields, replace
+from dataclasses import InitVar, dataclass, fields, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from cykrr._data.power import Power
 from cykrr._data.problem import Layout, Problem
 from cykrr._data.scaling import Scaling
-from cykrr._data.validation import Data
+from cykrr._data.targets import Outliers
+from cykrr._data.validation import Data, dense
+from cykrr._data.warp import Warp
 from cykrr._methods.functions import Function, KernelSum, LinearFunction
 from cykrr._methods.posterior import Posterior
 from cykrr._operators.basis import Basis, stored_bytes
 from cykrr._runtime.run import Run
 from cykrr._solvers import SOLVERS, FitReport
-from cykrr._types import Array, Index, Rows
+from cykrr._types import Array, Index, Output, Rows
 from cykrr.kernels import Kernel
 
 FEW_NUMBERS = 8000  # in X: its copies take no more than a call's Python objects
@@ -33,6 +36,9 @@ class Settings(NamedTuple):
     solver: str
     n_centers: int | None
     encode: bool = False
+    warp: Warp | None = None
+    target_transform: Power | None = None
+    outliers: Outliers | None = None
 
     def check(self) -> None:
         if self.solver not in SOLVERS:
@@ -40,6 +46,11 @@ class Settings(NamedTuple):
         for name in ("fit_intercept", "standardize", "encode"):
             if getattr(self, name) not in (True, False):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
+        for name, kind in (("warp", Warp), ("target_transform", Power), ("outliers", Mapping)):
+            if (value := getattr(self, name)) is not None and not isinstance(value, kind):
+                raise TypeError(f"{name} must be a {kind.__name__} or None, not {value!r}")
+        if self.outliers and not all(isinstance(row, Integral) for row in self.outliers):
+            raise TypeError("outliers must map the positions of rows to their targets")
         count = self.n_centers
         is_count = count is None or (isinstance(count, Integral) and not isinstance(count, bool))
         if not is_count or (count is not None and count < 1):
@@ -50,17 +61,26 @@ class Settings(NamedTuple):
 
 @dataclass(frozen=True)
 class FeatureSpace:
-    """Where the model works: a kernel with every scale resolved, after optional standardising."""
+    """Where the model works: a kernel with every scale resolved, after a scaling and a warp."""
 
     kernel: Kernel
     scaling: Scaling | None
+    warp: Warp | None = None
+
+    @property
+    def copies(self) -> int:
+        """Of some rows, on their way to the kernel. A warp has temporary ones too."""
+        return (self.scaling is not None) + 4 * (self.warp is not None)
 
     def scaled(self, X: Rows) -> Rows:
         return X if self.scaling is None else self.scaling(X)
 
+    def warped(self, scaled: Rows) -> Rows:
+        return scaled if self.warp is None else self.warp(dense(scaled))
+
     def encode(self, X: Rows) -> Rows:
         """Rows in the caller's units, as the kernel's formula takes them."""
-        return self.kernel._encoded(self.scaled(X))
+        return self.kernel._encoded(self.warped(self.scaled(X)))
 
     def holding(
         self, X: Rows, weights: Array | None, run: Run, *, copies: int = 0, packed: bool = True
@@ -68,7 +88,7 @@ class FeatureSpace:
         """Counts against the budget the scaled, selected, `packed` and other `copies` of X."""
         if X.size < FEW_NUMBERS:  # counting would slow the smallest fits
             return nullcontext()
-        copies += self.scaling is not None
+        copies += self.copies
         copies += self.kernel._copies_active_rows and weights is not None and not weights.all()
         size = copies * stored_bytes(X) + (self.kernel._basis_bytes(X) if packed else 0)
         job = f"Preparing {X.shape[0]:,} rows of {X.shape[1]:,} features"
@@ -97,11 +117,34 @@ class Sample(Data):
     """Random rows, which stand for more than a model could keep. They are never saved."""
 
 
+class NoRows(NamedTuple):
+    """What a file holds in place of the training rows."""
+
+    effects: dict[str, Output] | None = None  # as they were found from those rows
+
+
 def alpha_groups(alphas: Array) -> Iterator[tuple[float, Index | slice]]:
     """Each distinct alpha, and the targets that have it."""
     distinct = dict.fromkeys(alphas.tolist())
     for alpha in distinct:
         yield alpha, slice(None) if len(distinct) == 1 else np.flatnonzero(alphas == alpha)
+
+
+class Influence(ABC):
+    """The model's function is a combination of `size` others. A functional is known by its values
+    on those, and its estimate gives each active row of `data` a weight.
+    """
+
+    size: int
+    flops: float  # of `values`, for one row
+
+    @abstractmethod
+    def values(self, X: Rows, run: Run) -> Array:
+        """Those functions, at encoded rows."""
+
+    @abstractmethod
+    def weights(self, functionals: Array, run: Run) -> Array:
+        """(active rows, functionals)."""
 
 
 class Method(ABC):
@@ -123,6 +166,9 @@ class Method(ABC):
     def posterior(
         self, state: State, alpha: float, targets: Index | slice, run: Run
     ) -> Posterior: ...
+
+    @abstractmethod
+    def influence(self, state: State, data: Data, alpha: float, run: Run) -> Influence: ...
 
     def holding(self, space: FeatureSpace, data: Data, run: Run) -> AbstractContextManager[object]:
         """Counts against the budget what a fit or a posterior makes of the rows themselves."""
@@ -147,7 +193,7 @@ class Method(ABC):
 
 @dataclass(frozen=True)
 class State:
-    """f(x) = `function`(encoded x) + intercept."""
+    """`function`(encoded x) + intercept is the fit to the targets, or to their `transform`."""
 
     method: Method
     space: FeatureSpace
@@ -157,16 +203,47 @@ class State:
     intercept: Array  # (targets,)
     report: FitReport
     n_rows: int  # of positive weight
-    training: Data | None  # None if the rows were too many to keep, or were not saved
-    expansion: Expansion | None  # None for a linear kernel whose rows were not saved
-    slopes: Array | None = None  # (features, targets), for a linear kernel
-    calibration: Any = None  # of the intervals, from the rows that a search held out
-    sample: Data | None = None  # in place of `training`: some random rows, which are never saved
+    rows: Data | Sample | NoRows  # with the targets as they were fitted
+    terms: Expansion | Slopes
+    transform: Power | None = None
+    outliers: tuple[int, ...] = ()  # the rows that got weight 0 for their targets
+    searched: bool = False  # whether a search chose the scales
+    calibration: Any = None  # of the intervals
+    calibrated_until: float = np.inf  # a model of this many rows is calibrated anew
+    centred: bool = False  # whether intervals are centred on the prediction, as in older files
+    training: InitVar[Data | None] = None  # for `replace`, in place of a sample
+
+    def __post_init__(self, training: Data | None) -> None:
+        if type(training) is Data and type(self.rows) is Sample:
+            object.__setattr__(self, "rows", training)
+
+    def as_searched(self, *, on_random_rows: bool) -> State:
+        """A search's result. If it held out what any model can, twice the rows will know better."""
+        until = 2 * self.n_rows if on_random_rows else np.inf
+        searched = replace(self, searched=True, calibrated_until=until)
+        searched.cache.update(self.cache)
+        return searched
+
+    @property  # type: ignore[no-redef]
+    def training(self) -> Data | None:  # noqa: F811
+        return self.rows if type(self.rows) is Data else None
+
+    @property
+    def sample(self) -> Data | None:
+        return self.rows if isinstance(self.rows, Sample) else None
+
+    @property
+    def slopes(self) -> Array | None:
+        return self.terms.values if isinstance(self.terms, Slopes) else None
+
+    @property
+    def expansion(self) -> Expansion | None:
+        return self.terms.expansion if isinstance(self.terms, Slopes) else self.terms
 
     @cached_property
     def function(self) -> Function:
-        if self.slopes is not None:
-            return LinearFunction(self.slopes)
+        if isinstance(self.terms, Slopes):
+            return LinearFunction(self.terms.values)
         return self.method.function(self)
 
     def groups(self) -> Iterator[tuple[float, Index | slice]]:
@@ -176,22 +253,41 @@ class State:
     @property
     def takes_sparse(self) -> bool:
         """Whether sparse rows stay sparse on their way through `predict`."""
-        if self.space.scaling is not None and self.space.scaling.mean.any():
+        if self.space.warp or (self.space.scaling and self.space.scaling.mean.any()):
             return False
         return self.expansion is None or not isinstance(self.expansion.rows, np.ndarray)
 
-    def predict(self, X: Rows, run: Run) -> Array:
-        """(rows, targets) predictions for one batch of checked rows."""
+    def latent(self, X: Rows, run: Run) -> Array:
+        """(rows, targets) predictions of what was fitted, for one batch of checked rows."""
         values = self.function(self.space.encode(X), run)
         if self.fit_intercept:
             values += self.intercept
         return values
 
+    def mean(self, latent: Array) -> Array:
+        """The predictions of y that these stand for."""
+        return latent if self.transform is None else self.transform.mean(latent)
+
+    def slope(self, latent: Array) -> Array:
+        """The derivative of `mean`."""
+        if (transform := self.transform) is None:
+            return np.ones_like(latent)
+        mean = transform.mean(latent)
+        return transform.slope(latent) * ((mean > transform.floor) & (mean < transform.ceiling))
+
+    def predict(self, X: Rows, run: Run) -> Array:
+        return self.mean(self.latent(X, run))
+
     def gradient(self, X: Rows, run: Run) -> Array:
         """(rows, targets, features) derivatives for one batch, in the caller's units."""
         kernel, scaled = self.space.kernel, self.space.scaled(X)
-        gradient = self.function.gradient(kernel._encoded(scaled), run)
-        gradient = kernel._through_encoding(scaled, gradient)
+        warped = self.space.warped(scaled)
+        gradient = self.function.gradient(kernel._encoded(warped), run)
+        gradient = kernel._through_encoding(warped, gradient)
+        if self.transform is not None:
+            gradient *= self.slope(self.latent(X, run))[:, None]
+        if self.space.warp is not None:
+            gradient *= self.space.warp.slopes(dense(scaled))[..., None]
         if self.space.scaling is not None:
             gradient /= self.space.scaling.deviation[:, None]
         return gradient.transpose(0, 2, 1)
@@ -224,27 +320,32 @@ class State:
 
     def without_spare_rows(self) -> State:
         """The same function, from only the rows that its predictions need."""
-        if self.slopes is not None:
-            return replace(self, training=None, expansion=None)
-        rows, dual, used = self.require_expansion()
-        space, training = self.space, None if self.method.n_centers else self.training
+        absent = self.rows if isinstance(self.rows, NoRows) else NoRows()
+        if isinstance(self.terms, Slopes):
+            return replace(self, rows=absent, terms=Slopes(self.terms.values, None))
+        (X, dual, used), space = self.terms, self.space
         if not isinstance(used, slice):
-            kernel, rows = space.kernel._restricted(rows, used)
+            kernel, X = space.kernel._restricted(X, used)
             space = replace(space, kernel=kernel)
-            if training is not None:
-                training = Data(rows, training.y[used].copy("F"), training.active_weights)
-        expansion = Expansion(rows, dual[used].copy("F"), slice(None))
-        return replace(self, space=space, training=training, expansion=expansion)
+        rows = absent if self.method.n_centers else replace(self.require_training()[used], X=X)
+        terms = Expansion(X, dual[used].copy("F"), slice(None))
+        return replace(self, space=space, rows=rows, terms=terms)
+
+    def known_rows(self) -> Data:
+        """The training rows, or a sample of them whose weights make up for the others."""
+        if not isinstance(rows := self.rows, Sample):
+            return self.require_training()
+        return Data(rows.X, rows.y, rows.row_weights * self.n_rows / len(rows.y))
 
     def require_training(self) -> Data:
-        if self.training is None:
+        if type(self.rows) is not Data:
             raise ValueError(
                 "this needs the training rows, which the model does not have. A linear or Nyström "
                 "file holds them only after save(path, keep_rows=True), and a fit with n_centers "
                 f"keeps them only if X and y hold at most {KEPT_NUMBERS:,} numbers and are not on "
                 "Dask."
             )
-        return self.training
+        return self.rows
 
     def require_expansion(self) -> Expansion:
         if self.expansion is None:
@@ -259,8 +360,4 @@ class State:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
-def state_of(*common: Any, rows: Data, terms: Expansion | Slopes) -> State:
-    """A state, from the fields that every method has and those that are its own."""
-    slopes, expansion = terms if isinstance(terms, Slopes) else (None, terms)
-    kept: Any = (None, expansion, slopes, None, rows)
-    return State(*common, *(kept if isinstance(rows, Sample) else (rows, expansion, slopes)))
+state_of = State
