@@ -10,7 +10,7 @@ import reference
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
-from cykrr import RBF, KRRModel, KRRModelCV, load
+from cykrr import RBF, KRRModel, KRRModelCV, Power, load
 from cykrr._data.validation import Data
 from cykrr._fitted import holdout, local_variance
 from cykrr._fitted.calibration import calibrate
@@ -84,6 +84,55 @@ def test_even_noise_costs_no_width(n):
     assert found.mean() == pytest.approx(2 * 1.645 * 0.2, rel=0.1)
 
 
+@pytest.mark.parametrize("transform", [None, Power(0.5), Power(0)])
+def test_skewed_targets_miss_each_side_equally(transform):
+    misses = []
+    for rng in np.random.default_rng(0).spawn(8):
+        X = rng.normal(size=(1400, 2))
+        y = rng.lognormal(X[:, 0], 0.8)
+        model = smooth(gamma=0.05, target_transform=transform).fit(X[:400], y[:400])
+        low, high = model.predict_interval(X[400:])
+        misses.append([np.mean(y[400:] < low), np.mean(y[400:] > high)])
+        assert transform is None or low.min() >= 0
+    assert_allclose(np.mean(misses, axis=0), 0.05, atol=0.015)
+
+
+def test_no_quantile_passes_a_floor():
+    X, y = draw(400)
+    y = np.maximum(y - 1, 0)
+    model = smooth(target_transform=Power(1, floor=0)).fit(X[:200], y[:200])
+    assert model.predict_quantiles(X[200:], [0.01, 0.5]).min() == 0
+    assert covered(model, X[200:], y[200:]).mean() > 0.85
+
+
+@pytest.mark.parametrize("n", [20, 31, 300])
+def test_quantiles_never_cross_and_two_are_an_interval(n):
+    X, y = draw(n + 50)
+    model = smooth().fit(X[:n], np.c_[y, np.exp(y)][:n])
+    found = model.predict_quantiles(X[n:], np.arange(5, 96) / 100)
+    assert found.shape == (50, 2, 91)
+    assert np.all(np.diff(found) >= 0)
+    assert_allclose([found[..., 5], found[..., -6]], model.predict_interval(X[n:], 0.8))
+    assert_allclose(model.predict_quantiles(X[n], [0.9, 0.1]), found[0][:, [-6, 5]])
+
+
+@pytest.mark.parametrize("quantiles", [0.5, [], [0, 0.5], [5, 95], [np.nan], [[0.1, 0.9]]])
+def test_bad_quantiles(quantiles):
+    X, y = draw(50)
+    with pytest.raises(ValueError, match="quantiles"):
+        smooth().fit(X, y).predict_quantiles(X, quantiles)
+
+
+@pytest.mark.parametrize("is_precision", [False, True])
+def test_weights_widen_nothing_whether_or_not_they_follow_the_noise(is_precision):
+    weights = np.resize([0.01, 1, 1], 600)
+    X, y = draw(600, noise=lambda X, f: 0.2 / np.sqrt(weights) ** is_precision)
+    model = smooth(gamma=0.1, alpha=0.003).fit(X, y, weights)
+    new, actual = draw(3000, seed=1)
+    assert widths(model, new).mean() == pytest.approx(2 * 1.645 * 0.2, rel=0.15)
+    assert covered(model, new, actual).mean() == pytest.approx(0.9, abs=0.035)
+
+
 @pytest.mark.parametrize("n", [200, 1000])
 def test_copies_are_held_out_together(n):
     X, y = draw(n + 2000)
@@ -114,8 +163,9 @@ def test_calibration_on_validation_rows_is_split_conformal():
     plan = Holdout(data, np.arange(29), np.array([0, 29]), held, is_validation=True)
     found = widths(calibrated(model, plan), X[200:])
     deviation = model.predict_std(X[200:])
-    quantile = np.sort(abs(y[200:] - held[:, 0]) / deviation)[26]
-    assert_allclose(found, 2 * quantile * deviation)
+    scores = (y[200:] - held[:, 0]) / deviation
+    centred, sided = 2 * np.sort(abs(scores))[26], np.ptp(scores)
+    assert_allclose(found, (sided + (19 / 29) ** 2 * (centred - sided)) * deviation)
     assert_allclose(widths(calibrated(model, plan, optimism=1.5), X[200:]), 1.5 * found)
 
 

@@ -205,6 +205,23 @@ class Regressor(Attributes, ABC):
         with self._run() as run:
             return uncertainty.sample_y(self._state_for(X), X, n_samples, random_state, run)
 
+    def predict_quantiles(self, X: TableLike, quantiles: ArrayLike) -> Array:
+        """Give quantiles of a new observation, calibrated as for `predict_interval`.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (m, d)
+        quantiles : array-like of shape (q,)
+            Each between 0 and 1. A higher one never gives a lower value.
+
+        Returns
+        -------
+        ndarray of shape (m, q) or (m, t, q)
+        """
+        with self._run() as run:
+            found: Array = intervals.predict_quantiles(self._state_for(X), X, quantiles, run)
+            return found
+
     def predict_gradient(self, X: TableLike) -> Array:
         """Differentiate the prediction by each feature, in the caller's units.
 

@@ -4,14 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cykrr import _solvers as solvers
 from cykrr._data.copies import copy_numbers
 from cykrr._data.problem import Problem
 from cykrr._data.validation import Data, as_rows
-from cykrr._fitted.prediction import predict
-from cykrr._methods.primal import FeatureMap, Primal, as_gram
+from cykrr._fitted.prediction import latents
+from cykrr._methods.primal import Primal
 from cykrr._methods.state import Settings, State
-from cykrr._operators.gram import System
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows
 
@@ -58,28 +56,7 @@ class Holdout:
         return np.flatnonzero(np.bincount(self.trains[fold], minlength=len(self.data.y)) == 0)
 
 
-def predictions(state: State, X: Rows, run: Run) -> Array:
-    """(rows, targets)."""
-    return np.reshape(predict(state, X, run), (X.shape[0], -1))
-
-
-def known_rows(state: State) -> Data:
-    """The training rows, or a sample of them whose weights make up for the others."""
-    if state.sample is None:
-        return state.require_training()
-    sample = state.sample
-    return replace(sample, weights=sample.active_weights * state.n_rows / len(sample.y))
-
-
-def normal_equations(
-    state: State, data: Data, alpha: float, run: Run
-) -> tuple[FeatureMap, solvers.Factor]:
-    """The features φ of a primal model, and the factor of Φᵀ W Φ + alpha I on these rows."""
-    assert isinstance(state.method, Primal)
-    centres = state.require_expansion().rows
-    features = state.method.feature_map(state.space, data, state.fit_intercept, centres, run)
-    gram = as_gram(features.products)
-    return features, solvers.factorize(System(gram, np.full(gram.size, alpha)), run)
+predictions = latents
 
 
 def own_holdout(state: State, run: Run) -> Holdout:
@@ -106,14 +83,14 @@ def own_holdout(state: State, run: Run) -> Holdout:
     share = min(HELD_SHARE, HELD_ROWS / len(active))
     chosen[run.rng().permutation(len(chosen))[: max(1, round(share * len(chosen)))]] = True
     rows = active[order[np.repeat(chosen, np.diff(starts))]]
-    held = predictions(_without(state, rows, run), data.X[rows], run)
+    held = latents(refit(state, rows, run), data.X[rows], run)
     return Holdout(data, rows, np.array([0, len(rows)]), held, groups=groups)
 
 
-def _without(state: State, rows: Index, run: Run) -> State:
+def refit(state: State, rows: Index, run: Run) -> State:
     """The same model, fitted to the other rows."""
     data = state.require_training()
-    weights = np.ones(len(data.y)) if data.weights is None else data.weights.copy()
+    weights = data.row_weights.copy()
     weights[rows] = 0
     problem = Problem(replace(data, weights=weights), state.layout)
     centres = state.method.n_centers and min(state.method.n_centers, problem.data.n_active - 1)
@@ -124,9 +101,9 @@ def _without(state: State, rows: Index, run: Run) -> State:
 
 def _from_sample(state: State, run: Run) -> Holdout:
     """Leave-one-out for a sample of the rows: each residual over 1 - h, for the leverage h."""
-    data = known_rows(state)
+    data = state.known_rows()
     assert state.sample is not None
-    residuals = data.y - predictions(state, data.X, run)
+    residuals = data.y - latents(state, data.X, run)
     bound = state.method.rank(data) / state.n_rows  # on the mean of h
     for alpha, targets in state.groups():
         leverage = np.full(len(data.y), bound)
@@ -140,7 +117,8 @@ def _from_sample(state: State, run: Run) -> Holdout:
 
 def _sampled_leverage(state: State, data: Data, alpha: float, run: Run) -> Array:
     """Each row's leverage if the rest of the sample stood for all other rows. It errs high."""
-    features, factor = normal_equations(state, data, alpha, run)
+    assert isinstance(state.method, Primal)
+    features, factor = state.method.normal_equations(state, data, alpha, run)
     parts = run.batches(len(data.y), *features.row_cost(), "leverage")
     blocks = (features(state.space.encode(data.X[part]), run) for part in parts)
     own = data.active_weights * np.concatenate([factor.quadratic(each.T, run) for each in blocks])

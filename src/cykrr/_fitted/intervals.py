@@ -1,59 +1,74 @@
-"""Intervals for new observations."""
+"""Quantiles of new observations, and the intervals between two of them."""
 
 import math
+import reprlib
 from dataclasses import replace
 from functools import partial
 from numbers import Real
 
 import numpy as np
 
-from cykrr._data.validation import is_dask
-from cykrr._fitted.calibration import calibration_of, thinness_of
+from cykrr._data.validation import as_floats, is_dask
+from cykrr._fitted.calibration import calibration_of
 from cykrr._fitted.prediction import for_each_batch
+from cykrr._fitted.variance import FunctionVariance, Leverage
 from cykrr._methods.state import State
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Input, Output, Rows
 lazy from cykrr._fitted.lazy import predict_lazily
 
 
-def _check_count(state: State, count: int, coverage: float) -> None:
+def _check_count(state: State, count: int, levels: Array) -> None:
     """A conformal quantile is finite only if enough rows were held out."""
+    coverage = np.abs(2 * levels - 1).max()
     needed = math.ceil(round(coverage / (1 - coverage), 6))
     if count < needed:
         kind = "training" if count == state.n_rows else "held-out"
         raise ValueError(
-            f"coverage={coverage} needs at least {needed} {kind} rows, but the model has {count}. "
-            "Add rows, or ask for less coverage."
+            f"coverage={coverage:.9g} needs at least {needed} {kind} rows, but the model has "
+            f"{count}. Add rows, or ask for less coverage or for quantiles nearer 0.5."
         )
 
 
-def _bounds(state: State, X: Input, run: Run, first_row: int = 0, *, coverage: float) -> Output:
-    """Low and high, along a last axis."""
-    calibration = calibration_of(state, run)
-    quantile = calibration.quantile(coverage)
-    thinness = thinness_of(state, calibration, run)
+def _quantiles(state: State, X: Input, run: Run, first_row: int = 0, *, levels: Array) -> Output:
+    calibration, cache = calibration_of(state, run), state.cache
+    if "variance" not in cache:
+        leverage = Leverage(calibration.mean, calibration.whitening)
+        cache["variance"] = FunctionVariance(state, leverage, float(calibration.weight), run)
+    scores = calibration.quantiles(levels)
 
     def compute(rows: Rows) -> Array:
-        centre = state.predict(rows, run)
-        variance = thinness(state.space.encode(rows), run)
-        half = quantile * calibration.scales(rows, centre, variance)
-        return np.stack([centre - half, centre + half], axis=-1)
+        centre = state.latent(rows, run)
+        variance = cache["variance"](state.space.encode(rows), run)
+        found = centre[..., None] + calibration.scales(rows, centre, variance)[..., None] * scores
+        return state.transform.quantile(found.mT).mT if state.transform else found
 
     flops, size = state.function.row_cost()
-    return for_each_batch(state, X, compute, flops, size + 64 * len(quantile), run, first_row)
+    return for_each_batch(state, X, compute, flops, size + 32 * scores.size, run, first_row)
 
 
-def predict_interval(state: State, X: Input, coverage: float, run: Run) -> tuple[Output, Output]:
+def predict_quantiles(state: State, X: Input, quantiles: Input, run: Run) -> Output:
     state.space.kernel._require("predict_interval")
-    if not (isinstance(coverage, float | Real) and 0 < coverage < 1):
-        raise ValueError(f"coverage must be between 0 and 1, such as 0.9, not {coverage!r}")
+    levels = as_floats(np.asarray(quantiles), "quantiles")
+    if levels.ndim != 1 or not levels.size or not np.all(np.abs(2 * levels - 1) < 1):
+        raise ValueError(
+            "quantiles must be a list of numbers between 0 and 1, such as [0.05, 0.5, 0.95], "
+            f"not {reprlib.repr(quantiles)}"
+        )
     if not is_dask(X):
         state.layout.queries(X, lazy=True)  # refuses a wrong X before any calibrating
     calibration = calibration_of(state, run)
-    _check_count(state, len(calibration.scores), coverage)
-    bounds = partial(_bounds, coverage=coverage)
+    _check_count(state, len(calibration.scores), levels)
+    compute = partial(_quantiles, levels=levels)
     if is_dask(X):
-        lazy = predict_lazily(bounds, replace(state, calibration=calibration), X, run)
-        return lazy[..., 0], lazy[..., 1]
-    both = bounds(state, X, run)
+        return predict_lazily(compute, replace(state, calibration=calibration), X, run)
+    return compute(state, X, run)
+
+
+def predict_interval(state: State, X: Input, coverage: float, run: Run) -> tuple[Output, Output]:
+    if not (isinstance(coverage, float | Real) and 0 < coverage < 1):
+        raise ValueError(f"coverage must be between 0 and 1, such as 0.9, not {coverage!r}")
+    both = predict_quantiles(state, X, (1 + np.array([-1, 1]) * float(coverage)) / 2, run)
+    if is_dask(X):
+        return both[..., 0], both[..., 1]
     return both.take(0, axis=-1), both.take(1, axis=-1)

@@ -1,4 +1,4 @@
-"""How thin the training rows lie around a row: the variance of the function there, up to a factor.
+"""The variance of the function at a row, up to a factor: large where training rows are few.
 
 A kernel model measures it against its own rows or centres. A linear model's file holds neither,
 so it uses the leverage, from a summary of the rows.
@@ -11,7 +11,7 @@ import numpy as np
 from cykrr._data.copies import fingerprints
 from cykrr._data.scaling import column_means, root_of_dots, squared_norms
 from cykrr._data.validation import dense
-from cykrr._fitted.holdout import Holdout, known_rows
+from cykrr._fitted.holdout import Holdout
 from cykrr._fitted.local_variance import LocalVariance
 from cykrr._methods.design import Design
 from cykrr._methods.functions import KernelSum
@@ -44,7 +44,7 @@ class Leverage(NamedTuple):
     def of(cls, state: State, run: Run) -> Self:
         if state.slopes is None:
             return cls(np.zeros(0), np.zeros((0, 0)))
-        data = known_rows(state)
+        data = state.known_rows()
         if data.X.shape[1] <= min(WHITENED_FEATURES, data.n_active - 1):
             design = Design(state.space, data, state.fit_intercept, by_features=True)
             products = design.products(run) + np.median(state.alphas) * np.eye(len(design.mean))
@@ -66,7 +66,7 @@ class Leverage(NamedTuple):
         return squared_norms(matmul(moved, self.whitening, run))
 
 
-class Thinness:
+class FunctionVariance:
     """Variances at encoded rows, as (rows, targets), beside the `noise` of a typical row."""
 
     def __init__(self, state: State, leverage: Leverage, weight: float, run: Run) -> None:
@@ -101,7 +101,7 @@ class Thinness:
 
     def held_out(self, state: State, holdout: Holdout, chosen: Index, run: Run) -> Array:
         """At `holdout.rows[chosen]`, each as it was in its own fold's fit."""
-        size = _row_bytes(known_rows(state).X)
+        size = _row_bytes(state.known_rows().X)
         parts = run.batches(len(chosen), 0, size, "calibrating")
         places = _places_in_basis(state, holdout, run) if self._locals else np.zeros(0, np.intp)
         return np.vstack([self._held_out(state, holdout, chosen[p], places, run) for p in parts])
@@ -116,8 +116,7 @@ class Thinness:
         if not self._locals:
             variance = self(X, run)
             if self._leverage.whitening.ndim:
-                weights = 1 if data.weights is None else data.weights[rows, None]
-                variance /= np.maximum(1 - weights * variance, LEAST_SLACK)
+                variance /= np.maximum(1 - data.row_weights[rows, None] * variance, LEAST_SLACK)
             return variance
 
         folds = holdout.folds(chosen)
