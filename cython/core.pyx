@@ -11,5 +11,5 @@ that Ctrl-C gets through.
 
 include "linalg/parts.pxi"
 include "kernels/parts.pxi"
-include "neighbourhoods/vecchia.pxi"
+include "neighbourhoods/parts.pxi"
 include "tuning/parts.pxi"

@@ -123,7 +123,6 @@ cdef void fill_directly(
     finish_sums(formula, <real*>tile.data, tile.rows * tile.row_step, formula.slope)
 
 
-@cython.final
 cdef class DirectTiles(Tiles):
     """Tiles of K(X, Z)."""
 
@@ -132,7 +131,7 @@ cdef class DirectTiles(Tiles):
     cdef Matrix X
     cdef Strips Z
 
-    def __cinit__(self, Formula formula, X, Strips Z):
+    def __cinit__(self, Formula formula, X, Strips Z, *_):
         self.formula = formula
         self.values = X
         self.X = matrix_of(X, Z.single)

@@ -45,6 +45,38 @@ def write_block(Tiles tiles, real[:, ::1] out, int threads):
             copy_row(&out[at.row + i, at.col], rows_of(tile, i, 1), 1, NULL)
 
 
+cdef void write_tile(
+    Tiles tiles, Place at, Py_ssize_t shift, Py_ssize_t first, const double* diagonal,
+    const double* scale, Matrix panel,
+) noexcept nogil:
+    """Write what a tile has of a panel whose corner is the entry (first, first) of S A S.
+
+    Row i of the tiles is row i + shift of A. S is diag(scale), or I for NULL.
+    """
+    cdef Py_ssize_t i, row, col, end = at.col + at.tile.cols
+    cdef Matrix values, tile
+    cdef const double* factors = NULL
+    cdef double factor = 1
+    cdef void* out
+    if end <= at.row + shift:
+        return
+    tile = tiles.read(at.row, at.col, at.tile)
+    for i in range(min(tile.rows, end - at.row - shift)):
+        row = at.row + shift + i
+        col = max(at.col, row)
+        values, out = block(tile, i, col - at.col, 1, end), address(panel, col - first, row - first)
+        if scale:
+            factor, factors = scale[row], scale + col
+        if panel.single:
+            copy_row(<float*>out, values, factor, factors)
+        else:
+            copy_row(<double*>out, values, factor, factors)
+        if col == row and panel.single:
+            (<float*>out)[0] = diagonal[row] * (factor * factor)
+        elif col == row:
+            (<double*>out)[0] = diagonal[row] * (factor * factor)
+
+
 def write_panel(
     Tiles tiles,
     real[:, :] panel,
@@ -56,31 +88,16 @@ def write_panel(
 
     A is the Gram matrix with `diagonal` in place of its own; S is diag(scale), or I for None.
     """
-    cdef Py_ssize_t first = tiles.cols - panel.shape[0], index, i, row, col
+    cdef Py_ssize_t index, first = tiles.cols - panel.shape[0]
     cdef Grid grid = make_grid(tiles, first, 0, threads)
     cdef Scratch memory = Scratch(threads, grid.room)
-    cdef const double* s = NULL
-    cdef Place at
-    cdef Matrix tile
-    if scale is not None:
-        s = &scale[0]
+    cdef Matrix out = as_matrix[real](panel)
+    cdef const double* factors = NULL if scale is None else &scale[0]
     for index in prange(grid.count, nogil=True, num_threads=threads, schedule="guided"):
-        at = locate(grid, index, memory.part(threadid()))
-        if at.col + at.tile.cols <= first + at.row + 1:
-            continue
-        tile = tiles.read(at.row, at.col, at.tile)
-        for i in range(at.tile.rows):
-            row = first + at.row + i
-            col = max(at.col, row + 1)
-            if col < at.col + at.tile.cols:
-                copy_row(
-                    &panel[col - first, row - first],
-                    block(tile, i, col - at.col, 1, tile.cols),
-                    s[row] if s else 1,
-                    s + col if s else NULL,
-                )
-    for row in range(first, first + tiles.rows):
-        panel[row - first, row - first] = <real>(diagonal[row] * (s[row] * s[row] if s else 1))
+        write_tile(
+            tiles, locate(grid, index, memory.part(threadid())), first, first, &diagonal[0],
+            factors, out,
+        )
 
 
 cdef inline Matrix zeros(double* memory, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
@@ -100,15 +117,12 @@ cdef inline void add_column(const real* column, Matrix out) noexcept nogil:
         entry(out, i, 0)[0] += column[i]
 
 
-cdef void add_parts(Scratch sums, int parts, Matrix out, bint single=False) noexcept nogil:
-    """Add each part's column-major sums, float32 if `single`, to `out`, in a fixed order."""
+cdef void add_parts(Scratch sums, int parts, Matrix out) noexcept nogil:
+    """Add each part's column-major sums to `out`, in a fixed order."""
     cdef Py_ssize_t part, j
     for j in prange(out.cols, num_threads=parts if out.cols > FEW_COLUMNS else 1):
         for part in range(parts):
-            if single:
-                add_column(<float*>sums.part(part) + j * out.rows, cols_of(out, j, 1))
-            else:
-                add_column(sums.part(part) + j * out.rows, cols_of(out, j, 1))
+            add_column(sums.part(part) + j * out.rows, cols_of(out, j, 1))
 
 
 cdef void multiply_tiles(

@@ -68,47 +68,78 @@ cdef inline Place columns_of(Place at, Py_ssize_t start, Py_ssize_t stop) noexce
     return at
 
 
-cdef void multiply_run(
-    Tiles tiles, Grid grid, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first,
-    Matrix V, Py_ssize_t signed_cols, Matrix out, double* memory,
+cdef struct Panel:
+    void* tiles
+    Grid grid
+    Py_ssize_t first
+
+
+cdef void multiply_share(
+    Panel panel, int part, int parts, Matrix V, Py_ssize_t signed_cols, Matrix out, double* memory
 ) noexcept nogil:
-    cdef unsigned mode = flush_subnormals(tiles.single)
-    cdef Py_ssize_t index
-    for index in range(start, stop):
-        multiply_pairs(tiles, locate(grid, index, memory), first, V, signed_cols, out)
+    """Add the products of one part of a panel's tiles. `out` starts at the panel's first row."""
+    cdef unsigned mode = flush_subnormals(V.single)
+    cdef Py_ssize_t index, count = panel.grid.count
+    for index in range(count * part // parts, count * (part + 1) // parts):
+        multiply_pairs(
+            <Tiles>panel.tiles, locate(panel.grid, index, memory), panel.first,
+            below(V, panel.first), signed_cols, out,
+        )
     set_float_mode(mode)
 
 
+cdef void add_recent(Matrix recent, Matrix sums) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(sums.cols):
+        if recent.single:
+            add_column(<float*>address(recent, 0, j), cols_of(sums, j, 1))
+        else:
+            add_column(entry(recent, 0, j), cols_of(sums, j, 1))
+
+
 def add_symmetric_product(
-    Tiles tiles, Py_ssize_t first, V, Py_ssize_t signed_cols, double[::1, :] out, int threads,
+    list sources, Py_ssize_t first, V, Py_ssize_t signed_cols, double[::1, :] out, int threads,
     int summing,
 ):
-    """Add a panel's share of K V to `out`, leaving out the diagonal.
+    """Add to `out` the share of K V of the panels from `first` on, leaving out the diagonal.
 
     V is column-major, in the precision of the tiles. In float64, its columns from `signed_cols` on
     are multiplied by |K| instead. Summing a panel at a time keeps the rounding error small enough
-    to verify a solution. At most `summing` threads keep partial sums, each of V's size.
+    to verify a solution. At most `summing` threads keep partial sums, each two of V's size.
     """
-    cdef Matrix v = below(matrix_of(V, tiles.single), first)
-    cdef Matrix result = below(as_matrix[double](out), first)
+    cdef Matrix v = matrix_of(V, sources[0].single), result = as_matrix[double](out), total, recent
     cdef int part, parts = min(summing, max(1, MOST_SUMS // v.cols))
-    cdef bint by_targets = v.cols >= MANY_TARGETS * parts and not tiles.single
-    cdef Grid grid = make_grid(tiles, first, v.cols, 1 if by_targets else parts)
-    parts = min(threads, v.cols // MANY_TARGETS) if by_targets else min(parts, grid.count)
-    cdef Scratch memory = Scratch(parts, grid.room), sums
+    cdef bint by_targets = v.cols >= MANY_TARGETS * parts and not v.single
+    cdef Py_ssize_t index, count = len(sources), room = 0, rows = v.rows - first
+    cdef Scratch table = Scratch(1, count * ceil_div(sizeof(Panel), sizeof(double)))
+    cdef Panel* panels = <Panel*>table.part(0)
+    for index, tiles in enumerate(sources):
+        panels[index] = Panel(
+            <void*>tiles, make_grid(tiles, first, v.cols, 1 if by_targets else parts), first
+        )
+        first, room = first + tiles.rows, max(room, panels[index].grid.room)
+    if by_targets:
+        parts = min(threads, v.cols // MANY_TARGETS)
+    cdef Scratch memory = Scratch(parts, room), sums, recents
     cdef Py_ssize_t cols = ceil_div(v.cols, parts)
     if by_targets:
         for part in prange(parts, nogil=True, num_threads=parts, schedule="static"):
-            multiply_run(
-                tiles, grid, 0, grid.count, first, cols_of(v, part * cols, cols),
-                max(0, signed_cols - part * cols), cols_of(result, part * cols, cols),
+            for index in range(count):
+                multiply_share(
+                    panels[index], 0, 1, cols_of(v, part * cols, cols),
+                    max(0, signed_cols - part * cols),
+                    block(result, panels[index].first, part * cols, v.rows, cols),
+                    memory.part(part),
+                )
+        return
+    sums, recents = Scratch(parts, rows * v.cols), Scratch(parts, rows * v.cols)
+    for part in prange(parts, nogil=True, num_threads=parts, schedule="static"):
+        total = zeros(sums.part(part), rows, v.cols)
+        for index in range(count):  # the parts take turns at the diagonal, which is less work
+            recent = zeros_like(below(v, panels[index].first), recents.part(part))
+            multiply_share(
+                panels[index], (part + index) % parts, parts, v, signed_cols, recent,
                 memory.part(part),
             )
-        return
-    sums = Scratch(parts, v.rows * v.cols)
-    for part in prange(parts, nogil=True, num_threads=parts, schedule="static"):
-        multiply_run(
-            tiles, grid, grid.count * part // parts, grid.count * (part + 1) // parts, first,
-            v, signed_cols, zeros_like(v, sums.part(part)), memory.part(part),
-        )
-    add_parts(sums, parts, result, tiles.single)
+            add_recent(recent, below(total, rows - recent.rows))
+    add_parts(sums, parts, below(result, v.rows - rows))

@@ -84,6 +84,25 @@ cdef class StoredTiles(Tiles):
         return block(self.stored, row, col - self.first, tile.rows, tile.cols)
 
 
+@cython.final
+cdef class GatheredTiles(Tiles):
+    """Tiles of values[rows][:, cols]."""
+
+    cdef const double[:, ::1] values
+    cdef const Py_ssize_t[::1] row_index, col_index
+
+    def __cinit__(self, values, rows, cols):
+        self.values, self.row_index, self.col_index = values, rows, cols
+        self.rows, self.cols = len(rows), len(cols)
+        self.height, self.area = 8, 8 * SMALL_TILE
+
+    cdef void fill(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
+        cdef Py_ssize_t i, j
+        for i in range(tile.rows):
+            for j in range(tile.cols):
+                entry(tile, i, j)[0] = self.values[self.row_index[row + i], self.col_index[col + j]]
+
+
 cdef struct Grid:
     # Tiles that cover rows 0:rows and columns first:cols, numbered down each column of tiles.
     # Their widths differ by at most one strip, so that threads finish together.
@@ -108,18 +127,19 @@ cdef Grid make_grid(
     if targets > FEW_COLUMNS and area < LARGE_SIDE * LARGE_SIDE:  # each tile meets a GEMM
         height, area = LARGE_SIDE, LARGE_SIDE * LARGE_SIDE
 
-    cdef Py_ssize_t down = ceil_div(tiles.rows, height)
+    cdef Py_ssize_t down = ceil_div(tiles.rows, height) or 1
     if 1 < down < 4 * threads and tiles.rows >= WORTH_SHARING * threads:
         down = round_up(down, threads)
-    height = ceil_div(tiles.rows, down)
+    height = ceil_div(tiles.rows, down) or 1
     down = ceil_div(tiles.rows, height)
 
     first -= first % STRIP
     cdef Py_ssize_t strips = ceil_div(tiles.cols - first, STRIP)
     cdef Py_ssize_t widest = SMALL_TILE if area <= 8 * SMALL_TILE else LARGE_WIDTH
     cdef Py_ssize_t across = ceil_div(strips, ceil_div(min(area // height, widest), STRIP))
-    across = min(strips, round_up(across, threads if whole_columns else ceil_div(threads, down)))
-    cdef Py_ssize_t width = ceil_div(strips, across) * STRIP
+    across = round_up(across, threads if whole_columns else ceil_div(threads, down or 1))
+    across = min(strips, across)
+    cdef Py_ssize_t width = ceil_div(strips, across or 1) * STRIP
 
     return Grid(
         rows=tiles.rows, cols=tiles.cols, first=first, height=height, width=width, strips=strips,

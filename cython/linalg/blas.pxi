@@ -84,6 +84,11 @@ cdef void geqrt(Matrix A, Matrix T) noexcept nogil:
     lapack.dgeqrt3(&m, &n, <double*>A.data, &lda, <double*>T.data, &ldt, &info)
 
 
+cdef inline double dot(const double* x, const double* y, int n) noexcept nogil:
+    cdef int step = 1
+    return blas.ddot(&n, <double*>x, &step, <double*>y, &step)
+
+
 cdef inline Py_ssize_t largest_index(double* x, int n) noexcept nogil:
     cdef int step = 1
     return max(blas.idamax(&n, x, &step) - 1, 0)

@@ -1,7 +1,7 @@
 # Blocked Cholesky, in place, on a lower triangle held as block columns ("panels").
 #
-# Right-looking, with one panel of look-ahead: the thread that updates the next panel goes on to
-# factor it while the others update the rest, so the serial work never holds them up.
+# Right-looking. The updates are cut into enough tasks for every thread, to the last step. The first
+# task goes on to factor the next diagonal block, so the serial work overlaps the other updates.
 # See Kurzak and Dongarra, "Implementing linear algebra routines on multi-core processors with
 # pipelining and a look ahead" (2006).
 
@@ -11,6 +11,7 @@ from cython.parallel cimport prange
 cdef enum:
     POTRF_ROWS = 64  # up to here, LAPACK's own routine beats a further halving
     OWN_COLUMNS = 192  # right-hand sides that repay a thread for packing the whole factor itself
+    TASKS_EACH = 4  # for a thread in one step, so that all finish together
 
 
 cdef bint factor_block(Matrix A) noexcept nogil:
@@ -27,26 +28,40 @@ cdef bint factor_block(Matrix A) noexcept nogil:
     return factor_block(rest)
 
 
+cdef void finish_panel(Matrix panel, int threads) noexcept nogil:
+    """[L; B] becomes [L; B L⁻ᵀ]."""
+    cdef unsigned mode = flush_subnormals(True)
+    shared_trsm(rows_of(panel, 0, panel.cols), transposed(below(panel, panel.cols)), LOWER, threads)
+    set_float_mode(mode)
+
+
 cdef bint factor_panel(Matrix panel, int threads) noexcept nogil:
     """[A; B] becomes [L; B L⁻ᵀ], where A = L Lᵀ. False if A is not positive definite."""
-    cdef Matrix corner = rows_of(panel, 0, panel.cols)
-    if not factor_block(corner):
+    if not factor_block(rows_of(panel, 0, panel.cols)):
         return False
-    shared_trsm(corner, transposed(below(panel, panel.cols)), LOWER, threads)
+    finish_panel(panel, threads)
     return True
 
 
-cdef void update_panel(Matrix panel, Matrix factored) noexcept nogil:
-    """Subtract from `panel` its part of F Fᵀ, where F is an earlier, factored panel."""
-    cdef Matrix F = below(factored, factored.rows - panel.rows)
-    cdef Matrix top = rows_of(F, 0, panel.cols)
-    syrk(-1, top, rows_of(panel, 0, panel.cols))
-    gemm(-1, below(F, panel.cols), transposed(top), 1, below(panel, panel.cols))
+cdef void update_piece(
+    Matrix panel, Matrix factored, Py_ssize_t piece, Py_ssize_t cuts
+) noexcept nogil:
+    """Subtract from a piece of `panel` its part of F Fᵀ, where F is an earlier, factored panel.
+
+    Piece 0 is the diagonal block, and the rows below it make `cuts` more.
+    """
+    cdef Matrix F = below(factored, factored.rows - panel.rows), top = rows_of(F, 0, panel.cols)
+    cdef Py_ssize_t rows = max(share(panel.rows - panel.cols, cuts), POTRF_ROWS)
+    cdef Py_ssize_t first = panel.cols + (piece - 1) * rows
+    if piece:
+        gemm(-1, rows_of(F, first, rows), transposed(top), 1, rows_of(panel, first, rows))
+    else:
+        syrk(-1, top, rows_of(panel, 0, panel.cols))
 
 
 @cython.final
 cdef class Panels:
-    """Views of column-major panels of one precision, each from its diagonal block down."""
+    """Views of column-major arrays: the panels of a triangle, each from its diagonal down."""
 
     cdef list arrays
     cdef Scratch memory
@@ -72,15 +87,22 @@ cdef class Panels:
     def eliminate(self, Py_ssize_t done, Py_ssize_t start, Py_ssize_t stop, int threads):
         """Apply the factored panel `done` to panels start:stop, and factor panel done + 1 if it
         is among them. False if the matrix is not positive definite."""
-        cdef Py_ssize_t index
+        cdef Py_ssize_t task, cuts = ceil_div(TASKS_EACH * (threads - 1) + 1, stop - start)
+        cdef Py_ssize_t tasks = (stop - start) * (cuts + 1)
+        cdef bint is_next = start == done + 1
         cdef int failures = 0
+        cdef Matrix panel
         cdef unsigned mode
-        for index in prange(start, stop, nogil=True, num_threads=threads, schedule="dynamic"):
-            mode = flush_subnormals(True)
-            update_panel(self.panels[index], self.panels[done])
-            if index == done + 1:
-                failures += not factor_panel(self.panels[index], 1)
-            set_float_mode(mode)
+        with nogil:
+            for task in prange(tasks, num_threads=threads, schedule="dynamic"):
+                mode = flush_subnormals(True)
+                panel = self.panels[start + task // (cuts + 1)]
+                update_piece(panel, self.panels[done], task % (cuts + 1), cuts)
+                if is_next and task == 0:
+                    failures += not factor_block(rows_of(panel, 0, panel.cols))
+                set_float_mode(mode)
+            if is_next:
+                finish_panel(self.panels[start], threads)
         return failures == 0
 
     cdef void substitute(self, Matrix B, bint transpose, int threads) noexcept nogil:

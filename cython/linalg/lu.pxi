@@ -1,6 +1,6 @@
 # Blocked LU with partial pivoting, in place, on a column-major float64 matrix.
 #
-# The schedule is Cholesky's: `prange` over block columns, with one panel of look-ahead. Pivots
+# The schedule is a `prange` over block columns, with one panel of look-ahead. Pivots
 # are zero-based row swaps: row i was exchanged with row pivots[i]. A panel is factored by
 # halves, as in LAPACK's dgetrf2 (Toledo, 1997).
 

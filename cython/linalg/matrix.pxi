@@ -16,6 +16,8 @@ ctypedef fused real:
 cdef enum:
     CACHE_LINE = 64
 
+STRIP_WIDTH = STRIP  # for Python
+
 
 cdef struct Matrix:
     # A view that owns nothing. Steps count elements, and one of the two is 1.

@@ -110,14 +110,16 @@ cdef enum:
 
 
 cdef void shared_trsm(Matrix T, Matrix B, Shape shape, int threads) noexcept nogil:
-    """`trsm`, with the columns of B split between threads."""
-    cdef Py_ssize_t part, cols = min(share(B.cols, threads), TRSM_COLUMNS)
+    """`trsm`, with the columns of B split between threads, which flush as the caller does."""
+    cdef Py_ssize_t part, parts = round_up(ceil_div(B.cols, TRSM_COLUMNS), threads)
+    cdef Py_ssize_t cols = share(B.cols, max(parts, 1))
+    cdef bint flush = T.single or get_float_mode() & FLUSH_SUBNORMALS
     cdef unsigned mode
     if B.cols <= cols:
         trsm(T, B, shape)
         return
-    for part in prange(ceil_div(B.cols, cols), num_threads=threads, schedule="static"):
-        mode = flush_subnormals(T.single)
+    for part in prange(ceil_div(B.cols, cols), num_threads=threads, schedule="dynamic"):
+        mode = flush_subnormals(flush)
         trsm(T, cols_of(B, part * cols, cols), shape)
         set_float_mode(mode)
 

@@ -12,44 +12,50 @@ cdef enum:
     TRANSPOSED_ROWS = 16  # copied together: a cache line of float32
 
 
-cdef bint make_block_column(Matrix A, real[:, ::1] column, real* memory) noexcept nogil:
-    """Overwrite A with L, and write the last columns of L⁻ᵀ to the rows of `column`."""
-    cdef Py_ssize_t size = A.rows, own = min(size, column.shape[0]), first = 0, i, j
-    if not factor_block(A):
-        return False
+cdef void write_block_column(Matrix L, real[:, ::1] column, real* memory) noexcept nogil:
+    """Write the last columns of L⁻ᵀ to the rows of `column`."""
+    cdef Py_ssize_t size = L.rows, own = min(size, column.shape[0]), first = 0, i, j
     # With its rows contiguous, the solve runs in place and half as fast again.
     memset(memory, 0, size * own * sizeof(real))
     for j in range(own):
         memory[(size - own + j) * own + j] = 1
-    trsm(transposed(A), Matrix(memory, size, own, own, 1, real is float), UPPER)
+    trsm(transposed(L), Matrix(memory, size, own, own, 1, real is float), UPPER)
     while first < size:
         for j in range(own):
             for i in range(first, min(first + TRANSPOSED_ROWS, size)):
                 column[j, i] = memory[i * own + j]
         first += TRANSPOSED_ROWS
-    return True
 
 
 def make_block_columns(
-    real[:, :, :] matrices,  # IN: the lower triangles, column-major. OUT: their Cholesky factors
+    Tiles tiles,  # IN: of the neighbourhoods, end to end
+    const double[::1] diagonal,  # IN: likewise
+    const double[::1] scale,  # IN: likewise
     const Py_ssize_t[::1] sizes,  # IN
     real[:, :, ::1] columns,  # IN: zeros. OUT: the block columns
     int threads,
 ):
-    """Make a block column from each matrix. False if one of them is not positive definite."""
-    cdef Py_ssize_t index, size, step = matrices.strides[2] // sizeof(real)
-    cdef Py_ssize_t entries = columns.shape[1] * columns.shape[2]
-    cdef Scratch memory = Scratch(threads, ceil_div(entries * sizeof(real), sizeof(double)))
+    """Make each neighbourhood's block column. False if a matrix is not positive definite."""
+    cdef Py_ssize_t index, size = columns.shape[2], step = round_up(size, STRIP)
+    # An odd number of cache lines per column spreads a row over all the cache's sets.
+    cdef Py_ssize_t lead = (ceil_div(size * sizeof(real), CACHE_LINE) | 1) * CACHE_LINE
+    cdef Scratch factors = Scratch(threads, size * lead // sizeof(double))
+    cdef Scratch memory = Scratch(
+        threads, max(room_for(tiles, min(tiles.height, size), size), columns.shape[1] * size)
+    )
     cdef int failures = 0
     cdef unsigned mode
-    for index in prange(sizes.shape[0], nogil=True, num_threads=threads, schedule="static"):
-        size = sizes[index]
+    cdef Matrix L
+    for index in prange(sizes.shape[0], nogil=True, num_threads=threads, schedule="dynamic"):
         mode = flush_subnormals(True)
-        failures += not make_block_column(
-            Matrix(&matrices[index, 0, 0], size, size, 1, step, real is float),
-            columns[index],
-            <real*>memory.part(threadid()),
+        L = Matrix(
+            factors.part(threadid()), sizes[index], sizes[index], 1, lead // sizeof(real),
+            real is float,
         )
+        failures += not factor_neighbourhood(
+            tiles, index * step, &diagonal[0], &scale[0], L, memory.part(threadid())
+        )
+        write_block_column(L, columns[index], <real*>memory.part(threadid()))
         set_float_mode(mode)
     return failures == 0
 

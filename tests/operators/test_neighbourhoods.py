@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 from cykrr._operators.basis import FunctionBasis
-from cykrr._operators.neighbourhoods import Neighbourhoods
+from cykrr._operators.neighbourhoods import Neighbourhoods, RowSets
 from cykrr._runtime.run import Run
 
 
@@ -14,11 +14,13 @@ def search(Z, run):
     return Neighbourhoods(FunctionBasis(lambda A, B: np.exp(-distances(A, B)), Z), run)
 
 
-def test_one_row_gets_its_nearest_in_order():
+def test_each_row_gets_its_nearest_but_for_those_absent():
     Z = np.random.default_rng(0).normal(size=(300, 3))
+    order = distances(Z[:2] + 0.1, Z).argsort()
+    absent, each = RowSets([order[0, :0], order[1, :5]], -1), np.arange(2)
     with Run() as run:
-        found = search(Z, run).nearest(Z[:1] + 0.1, 20)
-    assert_array_equal(found, distances(Z[:1] + 0.1, Z)[0].argsort()[:20])
+        found = search(Z, run).nearest(Z[:2] + 0.1, each[:, None], 20, absent, each)
+    assert_array_equal(np.sort(found), np.sort([order[0, :20], order[1, 5:25]]))
 
 
 def test_blocks_are_compact_and_hold_each_row_once():

@@ -16,6 +16,7 @@ from cykrr._runtime.simd import core
 from cykrr._types import Array, Index, Precision, Reals, Rows
 
 STORED_FLOPS = 55  # one kernel value, read from main memory
+SAMPLE_ROWS = 256
 SCRATCH_SHARE = 0.25  # of the memory limit, for all threads' partial sums
 SYMMETRY_TOLERANCE = 3e-4  # relative: half of float32's digits, as the norm expansion can lose
 
@@ -36,6 +37,11 @@ def stored_bytes(rows: Rows) -> int:
 
 def row_bytes(rows: Rows) -> float:
     return stored_bytes(rows) / int(rows.shape[0])
+
+
+def sample_of(rows: Array) -> Array:
+    """Enough evenly spaced rows to tell where they lie."""
+    return rows[:: 1 + len(rows) // SAMPLE_ROWS]
 
 
 def threads_within(run: Run, flops: float, size: float) -> int:
@@ -64,7 +70,8 @@ class Basis(ABC):
     flops: float  # the cost of one kernel value
     dtype: Precision = np.float64  # of the tiles
     signed = True  # whether kernel values can be negative
-    gather_flops: float = 0  # what `restricted` costs for each pair of its rows
+    is_lazy = True  # whether tiles are made only when read, so that a source of any size is free
+    gather_flops: float = 0  # what a value costs beyond `flops`, in a `restricted` basis
     temporary_bytes: float = 0  # what `tiles` allocates for each kernel value
 
     def __init__(self, rows: Rows) -> None:
@@ -145,6 +152,7 @@ class RoundedBasis(Basis):
         self.exact = exact
         self.flops = exact.flops
         self.signed = exact.signed
+        self.is_lazy = exact.is_lazy
         self.temporary_bytes = exact.temporary_bytes
 
     def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
@@ -174,33 +182,39 @@ class PrecomputedBasis(Basis):
     """Each row holds its kernel values against all training rows, of which `active` count."""
 
     flops = STORED_FLOPS
-    gather_flops = 5000  # a cache miss is 2,000; the rest is fitted to whole solves
+    gather_flops = 8 * STORED_FLOPS  # each value is on a cache line of its own
 
     def __init__(self, K: Rows, active: Index | slice = slice(None)) -> None:
         super().__init__(K if isinstance(active, slice) else cast(Rows, _SomeRows(K, active)))
-        self._K, self._active = K, active
-        self._diagonal = np.array(K.diagonal()[active])
-        if not (isinstance(active, slice) and isinstance(K, np.ndarray)):
-            self.temporary_bytes = 8 + 8 * K.shape[1] / self.size
+        self._K, self._active = K, np.arange(K.shape[0])[active]
+        self.is_lazy = isinstance(K, np.ndarray)
+        if not (self.is_lazy and self.rows is K):
+            self.temporary_bytes = 8 * K.shape[1] / self.size
 
     def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
-        if isinstance(self._active, slice):
-            return core.StoredTiles(dense(X), 0)
-        return core.StoredTiles(dense(X[:]).take(self._active[first:], 1), first)
+        values = dense(X[:])
+        if self.rows is self._K:
+            return core.StoredTiles(values, 0)
+        return core.GatheredTiles(values, np.arange(len(values)), self._active)
+
+    def panel(self, part: slice) -> core.Tiles:
+        if isinstance(self._K, np.ndarray) and self.rows is not self._K:
+            return core.GatheredTiles(self._K, self._active[part], self._active)
+        return super().panel(part)
 
     def diagonal(self, X: Rows) -> Array:
         assert X is self.rows, "k(x, x) is known only for the training rows"
-        return self._diagonal
+        return np.asarray(self._K.diagonal()[self._active])
 
     def restricted(self, index: Index) -> Basis:
-        index = index if isinstance(self._active, slice) else self._active[index]
-        return PrecomputedBasis(dense(self._K[index[:, None], index]))
+        return PrecomputedBasis(self._K, self._active[index])
 
 
 class FunctionBasis(Basis):
     """The caller's own `function(A, B)`."""
 
     flops = 1000  # unknown, but NumPy expressions are no cheaper
+    is_lazy = False
     _DIAGONAL_BLOCK = 64
 
     def __init__(self, function: Callable[[Any, Any], Any], rows: Rows) -> None:

@@ -9,7 +9,7 @@ lazy from scipy.sparse import csr_array
 
 from cykrr._data.scaling import squared_norms
 from cykrr._data.validation import dense
-from cykrr._operators.basis import Basis, RoundedBasis, stored_bytes
+from cykrr._operators.basis import Basis, RoundedBasis, sample_of, stored_bytes
 from cykrr._operators.embedding import MAX_FEATURES, Embedding, embed
 from cykrr._operators.gradient import term_gradient
 from cykrr._runtime.run import Run
@@ -19,20 +19,16 @@ from cykrr._types import Array, Index, Reals, Rows, Sparse
 # Features from which GEMM makes the tiles. With AVX-512 on Zen 5, direct differences keep pace
 # with GEMM at any width; the narrower our own vectors, the sooner BLAS wins.
 GEMM_FEATURES = {"avx512": 128, "avx2": 24, "baseline": 10}[LEVEL]
-MOST_PADDING = 64  # rows of zeros that fill the last strip
 DENSE_ENOUGH = 0.15  # share of non-zeros from which dense tiles beat sparse ones
-CENTRE_SAMPLE = 256  # rows
 NEARLY_CENTRED = 0.1  # the mean's squared length, over that of the rows
 
 PROFILE_FLOPS = 50  # one kernel value, apart from its terms
 EMBEDDING_COPIES = 3  # of the rows, on their way to float32 and in it
 TERM_FLOPS = 2.2  # one feature of one pair
 DIVIDING_TERM_FLOPS = 10  # the same, for χ²
-SPARSE_PAIR_TERMS = 20  # the cost of a pair of sparse rows, in dense terms
-SHARED_FEATURE_TERMS = 100  # and that of each feature that both have
+SHARED_FEATURE_TERMS = 100  # the cost of a feature that two sparse rows share, in dense terms
 CACHED_SLOPES = 100_000  # of one batch of gradients, to stay in L2
 GEMM_ROWS = 256  # queries that repay a GEMM's packing of wide rows
-FAR_ROW_COST = 1.5  # of a row that is made alone, over one made with others
 
 
 class SinglePrecisionBasis(RoundedBasis):
@@ -44,11 +40,10 @@ class SinglePrecisionBasis(RoundedBasis):
         self._strips = core.Strips(embedding.right(dense(exact.rows)))
         self._own = embedding.left(dense(exact.rows))
         self.temporary_bytes += EMBEDDING_COPIES * self.share_of_copies(exact.rows)
-        self.flops = embedding.flops + FAR_ROW_COST * exact.flops * float(self._own[1].mean())
+        self.flops = embedding.flops + exact.flops * float(self._own[1].mean())
 
     def _tiles(self, exact: core.Tiles, X: Reals, far: NDArray[np.bool_]) -> core.Tiles:
-        quick = core.DirectTiles(self._embedding.formula, X, self._strips)
-        return core.RoundedTiles(exact, quick, far)
+        return core.RoundedTiles(exact, self._embedding.tiles(X, self._strips), far)
 
     def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
         return self._tiles(self.exact.tiles(X), *self._embedding.left(dense(X)))
@@ -109,17 +104,22 @@ class CompiledBasis(Basis):
 class DirectBasis(CompiledBasis):
     def __init__(self, formula: core.Formula, rows: Array) -> None:
         super().__init__(formula, rows, rows.shape[1])
-        self._strips = core.Strips(rows)
+        self._strips: core.Strips | None = None
+
+    def strips(self) -> core.Strips:
+        """The packed rows. The second part of a blend never needs its own."""
+        self._strips = self._strips or core.Strips(dense(self.rows))
+        return self._strips
 
     def _tiles(self, formula: core.Formula, X: Rows) -> core.Tiles:
-        return core.DirectTiles(formula, dense(X), self._strips)
+        return core.DirectTiles(formula, dense(X), self.strips())
 
 
 def _centre(formula: core.Formula, rows: Array) -> Array | None:
     """What GEMM tiles subtract from the rows. Those that are nearly centred need no copy."""
     if formula.term == core.Term.PRODUCT:
         return None
-    sample = rows[:: 1 + len(rows) // CENTRE_SAMPLE]
+    sample = sample_of(rows)
     centre: Array = sample.mean(axis=0)
     is_near = squared_norms(centre[None])[0] <= NEARLY_CENTRED * squared_norms(sample).mean()
     return None if is_near else centre
@@ -148,23 +148,35 @@ class GemmBasis(CompiledBasis):
         return core.GemmTiles(self.formula, rows, self._packed)
 
 
+def _arrays(matrix: Any) -> tuple[Array, Index, Index]:
+    return matrix.data, np.asarray(matrix.indices, np.intp), np.asarray(matrix.indptr, np.intp)
+
+
 def compressed(matrix: Any) -> core.Compressed:
-    indices, starts = (np.asarray(each, np.intp) for each in (matrix.indices, matrix.indptr))
-    return core.Compressed(matrix.data, indices, starts)
+    return core.Compressed(*_arrays(matrix))
 
 
 class SparseBasis(CompiledBasis):
     def __init__(self, formula: core.Formula, rows: Sparse) -> None:
         columns = rows.tocsc()
         shared = np.square(np.diff(columns.indptr) / rows.shape[0]).sum()  # features, per pair
-        super().__init__(formula, rows, SPARSE_PAIR_TERMS + SHARED_FEATURE_TERMS * shared)
-        self._packed, self._columns = self._pack(rows), compressed(columns)
+        super().__init__(formula, rows, SHARED_FEATURE_TERMS * shared)
+        self.flops += PROFILE_FLOPS  # to start each sum, and to look for cancellation
+        self._csr, self._columns = _arrays(csr_array(rows)), compressed(columns)
+        self._packed = self._pack(*self._csr)
 
-    def _pack(self, X: Rows) -> core.SparseRows:
-        return core.SparseRows(self.formula, compressed(csr_array(X)), np.empty(X.shape[0]))
+    def _pack(self, values: Array, indices: Index, starts: Index) -> core.SparseRows:
+        csr = core.Compressed(values, indices, starts)
+        return core.SparseRows(self.formula, csr, np.empty(len(starts) - 1))
 
     def _tiles(self, formula: core.Formula, X: Rows) -> core.Tiles:
-        return core.SparseTiles(formula, self._pack(X), self._packed, self._columns)
+        rows = self._pack(*_arrays(csr_array(X)))
+        return core.SparseTiles(formula, rows, self._packed, self._columns)
+
+    def panel(self, part: slice) -> core.Tiles:
+        values, indices, starts = self._csr
+        rows = self._pack(values, indices, starts[part.start : part.stop + 1])
+        return core.SparseTiles(self.formula, rows, self._packed, self._columns)
 
 
 def _is_dense_enough(rows: Sparse) -> bool:
@@ -196,4 +208,4 @@ def compiled_bytes(formula: core.Formula, rows: Rows, features: int) -> float:
         copies += 1
     elif _suits_gemm(formula, features) and formula.weights is None:
         copies -= _centre(formula, rows) is None
-    return float(8 * (rows.shape[0] * copies + MOST_PADDING) * features)
+    return float(8 * (rows.shape[0] * copies + core.STRIP_WIDTH) * features)

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import permutations
 from typing import Self
 
 import numpy as np
 
+from cykrr._data.validation import dense
 from cykrr._operators.basis import Basis
+from cykrr._operators.compiled import DirectBasis, SinglePrecisionBasis
+from cykrr._operators.embedding import BLEND_COST, MAX_FEATURES, BlendEmbedding
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._types import Array, Index, Rows
-
-COMBINING_FLOPS = 4  # adding or multiplying one part's value
 
 
 class EncodedBasis(Basis):
@@ -29,32 +31,33 @@ class EncodedBasis(Basis):
         pull_back: Callable[[Rows, Array], Array],
     ) -> None:
         super().__init__(rows)
-        self._inner = inner
-        self._encode = encode
-        self._pull_back = pull_back
+        self.inner = inner
+        self.encode = encode
+        self.pull_back = pull_back
         self.dtype = inner.dtype
         self.flops = inner.flops
         self.signed = inner.signed
+        self.is_lazy = inner.is_lazy
         self.temporary_bytes = inner.temporary_bytes + self.share_of_copies(inner.rows)
 
     def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
-        return self._inner.tiles(self._encode(X), first)
+        return self.inner.tiles(self.encode(X), first)
 
     def panel(self, part: slice) -> core.Tiles:
-        return self._inner.panel(part)
+        return self.inner.panel(part)
 
     def diagonal(self, X: Rows) -> Array:
-        return self._inner.diagonal(self._inner.rows if X is self.rows else self._encode(X))
+        return self.inner.diagonal(self.inner.rows if X is self.rows else self.encode(X))
 
     def restricted(self, index: Index) -> Basis:
-        inner = self._inner.restricted(index)
-        return EncodedBasis(self.rows[index], inner, self._encode, self._pull_back)
+        inner = self.inner.restricted(index)
+        return EncodedBasis(self.rows[index], inner, self.encode, self.pull_back)
 
     def rounded(self) -> Basis:
-        return EncodedBasis(self.rows, self._inner.rounded(), self._encode, self._pull_back)
+        return EncodedBasis(self.rows, self.inner.rounded(), self.encode, self.pull_back)
 
     def gradient(self, X: Rows, V: Array, run: Run, factor: Array | None = None) -> Array:
-        return self._pull_back(X, self._inner.gradient(self._encode(X), V, run, factor))
+        return self.pull_back(X, self.inner.gradient(self.encode(X), V, run, factor))
 
 
 class CompositeBasis(Basis):
@@ -67,8 +70,9 @@ class CompositeBasis(Basis):
         self.parts = parts
         self.weights = [1.0] * len(parts) if weights is None else weights
         self.dtype = parts[0].dtype
-        self.flops = sum(part.flops + COMBINING_FLOPS for part in parts)
+        self.flops = sum(part.flops for part in parts)
         self.signed = any(part.signed for part in parts)
+        self.is_lazy = all(part.is_lazy for part in parts)
         self.temporary_bytes = sum(part.temporary_bytes for part in parts)
 
     def _combined(self, sources: list[core.Tiles]) -> core.Tiles:
@@ -93,11 +97,11 @@ class CompositeBasis(Basis):
     def restricted(self, index: Index) -> Self:
         return type(self)([part.restricted(index) for part in self.parts], self.weights)
 
-    def rounded(self) -> Self:
+    def rounded(self) -> Basis:
         return type(self)([part.rounded() for part in self.parts], self.weights)
 
 
-class SumBasis(CompositeBasis):
+class _PlainSum(CompositeBasis):
     """Σ weight · part, for weights that are not negative."""
 
     _multiplies = False
@@ -107,6 +111,67 @@ class SumBasis(CompositeBasis):
         for weight, part in zip(self.weights, self.parts, strict=True):
             out += part.gradient(X, weight * V, run, factor)
         return out
+
+
+class BlendBasis(_PlainSum):
+    """A smooth kernel plus a Laplacian on the same dense features, made in one pass."""
+
+    parts: Sequence[DirectBasis]
+
+    def __init__(self, parts: Sequence[DirectBasis], weights: Sequence[float]) -> None:
+        super().__init__(parts, weights)
+        self.flops = BLEND_COST * parts[0].flops
+
+    def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
+        smooth, rough = self.parts
+        return core.BlendTiles(
+            smooth.formula, dense(X), smooth.strips(), rough.formula, *self.weights
+        )
+
+    def panel(self, part: slice) -> core.Tiles:
+        return self.tiles(self.rows[part])
+
+    def restricted(self, index: Index) -> Self:
+        rows = dense(self.rows[index])
+        return type(self)([DirectBasis(part.formula, rows) for part in self.parts], self.weights)
+
+    def rounded(self) -> Basis:
+        smooth, rough = self.parts
+        if self.rows.shape[1] <= MAX_FEATURES:
+            form = BlendEmbedding(smooth.formula, rough.formula, self.weights, dense(self.rows))
+            if form.suits_rows():
+                return SinglePrecisionBasis(self, form)
+        return _PlainSum(self.parts, self.weights).rounded()
+
+
+def _blended(first: Basis, second: Basis, weights: Sequence[float]) -> Basis | None:
+    """The sum of a smooth kernel and then a Laplacian, if these are such on the same features."""
+    if not (isinstance(first, EncodedBasis) and isinstance(second, EncodedBasis)):
+        return None
+    smooth, rough = first.inner, second.inner
+    if not (isinstance(smooth, DirectBasis) and isinstance(rough, DirectBasis)):
+        return None
+    form = smooth.formula.term, rough.formula.term, rough.formula.profile
+    if form != (core.Term.SQUARED_DIFFERENCE, core.Term.ABSOLUTE_DIFFERENCE, core.Profile.DECAY):
+        return None
+    columns = np.arange(first.rows.shape[1], dtype=float)[None]
+    if not np.array_equal(dense(first.encode(columns)), dense(second.encode(columns))):
+        return None
+    blend = BlendBasis([smooth, rough], weights)
+    return EncodedBasis(first.rows, blend, first.encode, first.pull_back)
+
+
+class SumBasis(_PlainSum):
+    """A sum, in which the first two parts that can be blended are."""
+
+    def __init__(self, parts: Sequence[Basis], weights: Sequence[float]) -> None:
+        for i, j in permutations(range(len(parts)), 2):
+            if blend := _blended(parts[i], parts[j], (weights[i], weights[j])):
+                others = [k for k in range(len(parts)) if k not in (i, j)]
+                parts = [blend, *(parts[k] for k in others)]
+                weights = [1.0, *(weights[k] for k in others)]
+                break
+        super().__init__(parts, weights)
 
 
 class ProductBasis(CompositeBasis):

@@ -4,35 +4,48 @@ Rounding then moves a kernel value by about 6e-8 of its row's reach from the cen
 Only close pairs have a value to speak of, so it is enough to mark one side's rows as too far.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
+from cykrr._operators.basis import sample_of
 from cykrr._runtime.simd import core
 from cykrr._types import Array, Reals, Rows
 
 MAX_REACH = 64  # so that an entry is off by about 1e-5 at worst
 MAX_FAR_SHARE = 0.05  # of the rows: beyond it, remaking them costs more than the form saves
 MAX_FEATURES = 128  # wider rows are better served by float64 GEMM, and by storing its results
-LARGEST = 1e15  # coordinate, whose square is finite in float32
-SAMPLE = 256  # rows that choose the centre and the form
+LARGEST = float(np.sqrt(np.finfo(np.float32).max)) / MAX_FEATURES  # keeps |x - z|² finite
 PROFILE_FLOPS = 20  # one float32 kernel value, apart from its terms
+BLEND_COST = 1.4  # of a smooth kernel and a Laplacian in one pass, over the smooth one alone
+
+
+def _unit(formula: core.Formula) -> Array:
+    """What each feature is multiplied by, for a formula with a scale of 1 and no weights."""
+    unit = np.multiply(formula.scale, 1.0 if formula.weights is None else formula.weights)
+    return np.asarray(np.sqrt(unit) if formula.term == core.Term.SQUARED_DIFFERENCE else unit)
 
 
 class Embedding:
     """For sums of differences, taken as they stand."""
 
     term_flops = 1.3
+    reach: float = MAX_REACH
 
-    def __init__(self, formula: core.Formula, sample: Array) -> None:
-        self._centre = np.median(sample, axis=0)
-        self._unit = formula.scale * (1 if formula.weights is None else formula.weights)
-        if formula.term == core.Term.SQUARED_DIFFERENCE:
-            self._unit = np.sqrt(self._unit)
-        self.formula = core.Formula(self._term(formula.term), formula.profile, 1, None)
-        self.flops = PROFILE_FLOPS + self.term_flops * sample.shape[1]
+    def __init__(self, formula: core.Formula, rows: Array) -> None:
+        self._sample = sample_of(rows)
+        self._centre = np.median(self._sample, axis=0)
+        self._unit = _unit(formula)
+        self._formula = core.Formula(formula.term, formula.profile, 1, None)
+        self.flops = PROFILE_FLOPS + self.term_flops * rows.shape[1]
 
-    def _term(self, given: core.Term) -> core.Term:
-        return given
+    def suits_rows(self) -> bool:
+        return bool(self.left(self._sample)[1].mean() <= MAX_FAR_SHARE)
+
+    def tiles(self, X: Reals, Z: core.Strips) -> core.Tiles:
+        """From the rows that `left` and `right` gave."""
+        return core.DirectTiles(self._formula, X, Z)
 
     def _moved(self, X: Array, spare: int = 0) -> tuple[Reals, Reals]:
         """The rows in float32, with `spare` more columns that hold 1; and their squared lengths."""
@@ -47,7 +60,7 @@ class Embedding:
     def left(self, X: Array) -> tuple[Reals, NDArray[np.bool_]]:
         """The rows as the formula's first argument, and which of them are too far."""
         moved, squares = self._moved(X)
-        return moved, squares > MAX_REACH**2
+        return moved, squares > self.reach**2
 
     def right(self, Z: Array) -> Reals:
         """The rows as the formula's second argument."""
@@ -59,8 +72,8 @@ class Expansion(Embedding):
 
     term_flops = 0.6
 
-    def _term(self, given: core.Term) -> core.Term:
-        return core.Term.PRODUCT
+    def tiles(self, X: Reals, Z: core.Strips) -> core.Tiles:
+        return core.DirectTiles(core.Formula(core.Term.PRODUCT, core.Profile.DECAY, 1, None), X, Z)
 
     def left(self, X: Array) -> tuple[Reals, NDArray[np.bool_]]:
         moved, squares = self._moved(X, spare=2)
@@ -74,6 +87,26 @@ class Expansion(Embedding):
         return moved
 
 
+class BlendEmbedding(Embedding):
+    """A smooth kernel plus a Laplacian, in the units of the smooth one."""
+
+    def __init__(
+        self, smooth: core.Formula, rough: core.Formula, weights: Sequence[float], rows: Array
+    ) -> None:
+        super().__init__(smooth, rows)
+        with np.errstate(all="ignore"):
+            ratios = np.nan_to_num(_unit(rough) / self._unit) * np.ones(rows.shape[1])
+        self._rough = core.Formula(rough.term, rough.profile, 1, ratios), *weights
+        self.reach = MAX_REACH / ratios.max(initial=1)
+        self.flops *= BLEND_COST
+
+    def suits_rows(self) -> bool:
+        return self.reach >= 1 and super().suits_rows()
+
+    def tiles(self, X: Reals, Z: core.Strips) -> core.Tiles:
+        return core.BlendTiles(self._formula, X, Z, *self._rough)
+
+
 def embed(formula: core.Formula, rows: Rows) -> Embedding | None:
     """The quickest float32 form of a formula that suits these rows, if there is one."""
     if not isinstance(rows, np.ndarray) or rows.shape[1] > MAX_FEATURES:
@@ -83,9 +116,4 @@ def embed(formula: core.Formula, rows: Rows) -> Embedding | None:
         forms.append(Expansion)  # a square root would magnify its cancellation
     if formula.term in (core.Term.SQUARED_DIFFERENCE, core.Term.ABSOLUTE_DIFFERENCE):
         forms.append(Embedding)
-    sample = rows[:: 1 + len(rows) // SAMPLE]
-    for form in forms:
-        embedding = form(formula, sample)
-        if embedding.left(sample)[1].mean() <= MAX_FAR_SHARE:
-            return embedding
-    return None
+    return next(filter(Embedding.suits_rows, (form(formula, rows) for form in forms)), None)

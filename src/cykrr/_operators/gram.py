@@ -20,8 +20,15 @@ class Gram:
         self.definite = definite  # False if K is known to be indefinite in general
         self.size = basis.size
         self.diagonal = finite(basis.diagonal(basis.rows)) if diagonal is None else diagonal
-        self.columns = panel_columns(self.size)
         self._stored: list[core.Tiles] = []
+
+    @property
+    def columns(self) -> tuple[slice, ...]:
+        return panel_columns(self.size)
+
+    @cached_property
+    def _fresh(self) -> list[core.Tiles]:
+        return [self.basis.panel(part) for part in self.columns]
 
     @cached_property
     def rounded(self) -> Gram:
@@ -31,12 +38,7 @@ class Gram:
     @property
     def flops(self) -> float:
         """The cost of visiting one entry."""
-        return self.stored_flops if self._stored else self.basis.flops
-
-    @property
-    def stored_flops(self) -> float:
-        """The cost of reading one stored entry."""
-        return STORED_FLOPS * np.dtype(self.basis.dtype).itemsize / 8
+        return STORED_FLOPS if self._stored else self.basis.flops
 
     @property
     def stored_bytes(self) -> int:
@@ -59,43 +61,42 @@ class Gram:
         """Give back the memory of `store`."""
         self._stored = []
 
-    def _pieces(self, run: Run, label: str) -> Iterator[tuple[int, slice, core.Tiles]]:
-        """Each panel's index, columns and tiles; a few columns at a time if memory demands."""
-        step = self.size
-        if self.basis.temporary_bytes:
-            step = run.batch_size(0, self.size * self.basis.temporary_bytes)
-        for index in run.track(range(len(self.columns)), label):
-            whole = self.columns[index]
-            if self._stored:
-                yield index, whole, self._stored[index]
-                continue
+    def _pieces(self, count: int, label: str, run: Run) -> Iterator[tuple[int, list[core.Tiles]]]:
+        """The tiles of up to `count` panels at a time, and their first column.
+
+        A basis that is not lazy gives one panel, or as few of its columns as memory demands.
+        """
+        if self._stored or self.basis.is_lazy:
+            for index in run.track(range(0, len(self.columns), count), label):
+                yield self.columns[index].start, (self._stored or self._fresh)[index:][:count]
+            return
+        step = run.batch_size(0, self.size * self.basis.temporary_bytes)
+        for whole in run.track(self.columns, label):
             for first in range(whole.start, whole.stop, step):
-                part = slice(first, min(first + step, whole.stop))
-                yield index, part, self.basis.panel(part)
+                yield first, [self.basis.panel(slice(first, min(first + step, whole.stop)))]
 
     def write(
         self, panels: Sequence[Reals], diagonal: Array, scale: Array | None, run: Run
     ) -> None:
         """Fill the panels with the lower triangle of S K S, where K is given this diagonal."""
-        threads = run.threads(self.size**2 * self.flops / 2)
-        for index, part, tiles in self._pieces(run, "kernel"):
-            done = part.start - self.columns[index].start
+        for first, (tiles,) in self._pieces(1, "kernel", run):
+            index, done = divmod(first, self.columns[0].stop)
             piece = panels[index][done:, done : done + tiles.rows]
-            core.write_panel(tiles, piece, diagonal, scale, threads)
+            core.write_panel(tiles, piece, diagonal, scale, run.threads(self.size**2 * self.flops))
 
     def off_diagonal_product(self, V: Reals, signed_cols: int, run: Run) -> Array:
         """K V without the diagonal's share. Columns from `signed_cols` on get |K| for K."""
         out = np.zeros(V.shape, order="F")
         signed_cols = signed_cols if self.basis.signed else V.shape[1]
-        flops = self.size**2 * (self.flops / 2 + 2 * V.shape[1])
-        threads, summing = run.threads(flops), threads_within(run, flops, V.nbytes)
-        step = run.batch_size(4 * self.size * self.columns[0].stop)
-        for _, part, tiles in self._pieces(run, "product"):
+        entry_flops, entries = self.flops + 4 * V.shape[1], self.size * self.columns[0].stop
+        flops = self.size**2 / 2 * entry_flops
+        summing, step = threads_within(run, flops, 16 * V.size), run.batch_size(4 * entries)
+        for start, sources in self._pieces(run.batch_size(entries * entry_flops), "product", run):
             for first in range(0, V.shape[1], step):
                 some = slice(first, first + step)
                 signed = min(max(signed_cols - first, 0), step)
                 core.add_symmetric_product(
-                    tiles, part.start, V[:, some], signed, out[:, some], threads, summing
+                    sources, start, V[:, some], signed, out[:, some], run.threads(flops), summing
                 )
         return out
 

@@ -4,22 +4,50 @@ Nearness is the cosine between two rows in the kernel's feature space. It needs 
 so it follows each feature's scale, and serves sparse rows, callables and precomputed matrices.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cykrr._operators.basis import Basis
 from cykrr._runtime.run import Run
+from cykrr._runtime.simd import core
 from cykrr._types import Array, Index, Rows
 
 TINY = float(np.finfo(np.float64).tiny)
 DENSITY_SAMPLE = 32  # rows against which the density around each row is measured
+CACHED_BYTES = 2e6  # of kernel values for each thread, which are read again at once
 
 
 class Neighbourhood(NamedTuple):
     rows: Index  # the block
     neighbours: Index  # rows of the basis, nearest first
+
+
+class RowSets:
+    """Numbered sets of rows, end to end. In a search, each of their rows is as near as `mark`."""
+
+    def __init__(self, sets: Sequence[Index], mark: float) -> None:
+        self._sizes = np.array([len(rows) for rows in sets])
+        self._starts = np.append(0, self._sizes.cumsum())
+        self.longest = int(self._sizes.max())
+        self.owners = np.repeat(np.arange(len(sets)), self._sizes)
+        rows = np.concatenate(sets, dtype=np.intp)
+        stride = self.owners * (rows.max(initial=0) + 1)
+        self.rows = np.sort(stride + rows) - stride
+        self.compressed = core.Compressed(np.full(len(rows), mark, float), self.rows, self._starts)
+
+    def spread(self, sets: Index, count: int) -> Index:
+        """`count` evenly spaced rows of each of these sets, with repeats if it has fewer."""
+        steps = self._sizes[sets, None] * np.arange(count) // count
+        return self.rows[self._starts[sets, None] + steps]
+
+
+def end_to_end(rows: Index) -> Index:
+    """Neighbourhoods of one size as the core takes them, each padded to whole strips."""
+    size = rows.shape[1]
+    return rows.take(np.arange(size + -size % core.STRIP_WIDTH), axis=1, mode="clip").ravel()
 
 
 def largest(values: Array, count: int) -> Index:
@@ -48,21 +76,29 @@ class Neighbourhoods:
         values *= self._scale
         return values
 
-    def _batches(self, X: Rows) -> Iterator[Array]:
-        size = self._basis.size
-        for part in self._run.batches(X.shape[0], size * self._basis.flops, 32 * size, "search"):
-            yield self.nearness(X[part])
+    def nearest(self, X: Rows, groups: Index, count: int, marked: RowSets, sets: Index) -> Index:
+        """The `count` rows of the basis that are nearest to each group of rows of X, in no order.
 
-    def nearest(self, X: Rows, count: int) -> Index:
-        """The `count` rows of the basis that are nearest to the block X, nearest first.
-
-        Each row of X measures against its own nearest, so that an outlier gets neighbours too.
+        Each row of a group measures against its own nearest, so that an outlier gets neighbours
+        too. Group i takes the marks of the set `sets[i]`.
         """
-        best = np.zeros(self._basis.size)
-        for values in self._batches(X):
-            values /= values.max(axis=1, keepdims=True) + TINY
-            np.maximum(best, values.max(axis=0), out=best)
-        return largest(best, count)
+        basis, run = self._basis, self._run
+        values = groups.shape[1] * basis.size
+        threads = run.threads(len(groups) * values * basis.flops)
+        step = run.batch_size(
+            values * basis.flops, values * (16 + basis.temporary_bytes), shared=True
+        )
+        step = min(step, len(groups), threads * math.ceil(CACHED_BYTES / (8 * values)))
+        K = np.empty((step * groups.shape[1], basis.size))
+        found = np.empty((len(groups), count), np.intp)
+        for first in run.track(range(0, len(groups), step or 1), "search"):
+            part = slice(first, first + step)
+            some, rows = K[: groups[part].size], found[part]
+            basis.write(X[groups[part].ravel()], some, run)
+            core.select_nearest(
+                some, self._scale, marked.compressed, sets[part], rows, min(threads, len(rows))
+            )
+        return found
 
     def blocks(self, members: Index, size: int) -> Iterator[Index]:
         """Split some rows of the basis into compact blocks, given as positions in `members`.
@@ -82,9 +118,9 @@ class Neighbourhoods:
 
         Those then have the dense core for neighbours, which saved about 8% of the iterations.
         """
-        density = np.zeros(self._basis.size)
-        for values in self._batches(self._basis.rows[order[:DENSITY_SAMPLE]]):
-            density += values.sum(axis=0)
+        density, sample = np.zeros(self._basis.size), order[:DENSITY_SAMPLE]
+        for part in self._run.batches(len(sample), 0, 8 * self._basis.size, "search"):
+            density += self.nearness(self._basis.rows[sample[part]]).sum(axis=0)
         return order[np.argsort(density[order] > np.median(density), kind="stable")]
 
     def in_sequence(self, order: Index, size: int, count: int) -> Iterator[Neighbourhood]:

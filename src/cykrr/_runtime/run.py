@@ -17,6 +17,8 @@ SERIAL_FLOPS = 1e6  # about 10 µs on one core; less does not repay a parallel r
 BATCH_FLOPS = 3e10  # per thread, between chances for Ctrl-C: about 0.3 s
 BATCH_BYTES = 32e6  # of temporary arrays for one batch of rows
 
+_WHOLE = int, Integral  # the first is the quicker to test
+
 
 class Run:
     """A context manager that every computation is handed. It checks its own settings."""
@@ -28,12 +30,12 @@ class Run:
         progress: bool | str = False,
         random_state: int | None = 0,
     ) -> None:
-        if n_threads is not None and not (isinstance(n_threads, Integral) and n_threads > 0):
+        if n_threads is not None and not (isinstance(n_threads, _WHOLE) and n_threads > 0):
             raise ValueError(f"n_threads must be a positive integer or None, not {n_threads!r}")
         if progress not in ("auto", True, False):
             raise ValueError(f"progress must be 'auto', True or False, not {progress!r}")
         seed = 0 if random_state is None else random_state
-        if not (isinstance(seed, (int, Integral)) and seed >= 0):
+        if not (isinstance(seed, _WHOLE) and seed >= 0):
             raise ValueError(f"random_state must be an integer from 0 up, or None, not {seed!r}")
         self._n_threads = n_threads
         self._team: Team | None = None  # until the first large job
@@ -99,13 +101,18 @@ class Run:
         self.require(size, job, remedy)
         return _Holding(self, size)
 
-    def batch_size(self, flops: float, size: float = 0) -> int:
-        """How many items of these flops and temporary bytes to take at a time."""
+    def batch_size(self, flops: float, size: float = 0, *, shared: bool = False) -> int:
+        """How many items of these flops and temporary bytes to take at a time.
+
+        Items that are `shared` are one task each, so each thread gets as many if memory allows.
+        """
         limit = self._limit or np.inf
-        room = min(BATCH_BYTES, max(limit - self._most_required, limit / 8) / 8)
-        workers = self._team.workers if self._team else 1
-        count = min(BATCH_FLOPS * workers / (flops + 1), room / (size + 1))
-        return max(1, int(count))
+        room = max(limit - self._most_required, limit / 8) / 8
+        workers = self.threads() if shared else self._team.workers if self._team else 1
+        count = int(min(BATCH_FLOPS * workers / (flops + 1), min(BATCH_BYTES, room) / (size + 1)))
+        if shared and self.fits(8 * workers * size):
+            return max(workers, count - count % workers)
+        return max(1, count)
 
     def batches(self, count: int, flops: float, size: float, label: str) -> Iterable[slice]:
         """Slices of `count` items, each of these flops and temporary bytes, with a bar."""

@@ -9,9 +9,9 @@ G Gᵀ is summed over a few random orderings of the rows, whose errors partly ca
 
 import numpy as np
 
+from cykrr._operators.basis import row_bytes
 from cykrr._operators.gram import System
-from cykrr._operators.neighbourhoods import Neighbourhoods
-from cykrr._operators.triangle import ALIGNMENT
+from cykrr._operators.neighbourhoods import Neighbourhoods, end_to_end
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._solvers import cg
@@ -35,21 +35,21 @@ class Vecchia:
         self._dtype = dtype
         self._run = run
         least = LEAST_RIDGE * np.finfo(dtype).eps / system.scale**2
-        self._diagonal = system.gram.diagonal + np.maximum(system.ridge, least)
+        diagonal = system.gram.diagonal + np.maximum(system.ridge, least)
 
-        count, threads = block_count(system.size, size), run.threads()
+        count, basis = block_count(system.size, size), system.gram.basis
         self._rows = np.zeros((count, size), np.intp)
         self._columns: Reals = np.zeros((count, size // BLOCK_SHARE, size), dtype)
         sizes = self._find_neighbourhoods(size)
-        # An odd number of cache lines per column spreads a row over all the cache's sets.
-        step = (-(-size // ALIGNMENT) | 1) * ALIGNMENT
-        matrices = np.empty((threads, size, step), dtype).transpose(0, 2, 1)
-        for first in run.track(range(0, count, threads), "neighbourhoods"):
-            batch = slice(first, first + threads)
-            for matrix, rows, used in zip(matrices, self._rows[batch], sizes[batch], strict=False):
-                self._write(rows[:used], matrix[:used, :used])
-            if not core.make_block_columns(matrices, sizes[batch], self._columns[batch], threads):
-                raise Indefinite(f"the matrix is not positive definite in {matrices.dtype}")
+        copies = 3 * size * row_bytes(basis.rows) if basis.gather_flops == 0 else 0
+        step = run.batch_size(size**3, copies, shared=True) if basis.is_lazy else 1
+        for first in run.track(range(0, count, step), "neighbourhoods"):
+            batch = slice(first, first + step)
+            rows = end_to_end(self._rows[batch])
+            tiles = basis.restricted(rows).panel(slice(0, len(rows)))
+            parts = diagonal[rows], system.scale[rows], sizes[batch], self._columns[batch]
+            if not core.make_block_columns(tiles, *parts, min(run.threads(), step)):
+                raise Indefinite(f"the matrix is not positive definite in {np.dtype(dtype)}")
 
     def _find_neighbourhoods(self, size: int) -> Index:
         """Fill in each neighbourhood's rows, its block last, and return how many each has."""
@@ -58,15 +58,10 @@ class Vecchia:
         for _ in range(ORDERINGS):
             order = search.sparse_first(rng.permutation(system.size))
             for block, neighbours in search.in_sequence(order, own, size - own):
-                rows = np.concatenate([neighbours, block])
+                rows = np.concatenate([np.sort(neighbours), block])  # in order, for the cache
                 self._rows[len(sizes), : len(rows)] = rows
                 sizes.append(len(rows))
         return np.array(sizes, np.intp)
-
-    def _write(self, rows: Index, matrix: Reals) -> None:
-        basis, scale = self._system.gram.basis.restricted(rows), self._system.scale[rows]
-        tiles = basis.panel(slice(0, len(rows)))
-        core.write_panel(tiles, matrix, self._diagonal[rows], scale, self._run.threads())
 
     def __call__(self, R: Array) -> Array:
         """S G Gᵀ S R."""

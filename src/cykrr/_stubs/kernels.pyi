@@ -46,11 +46,25 @@ class Tiles:
 class StoredTiles(Tiles):
     def __init__(self, values: Reals, first: int) -> None: ...
 
+class GatheredTiles(Tiles):
+    def __init__(self, values: Array, rows: Index, cols: Index) -> None: ...
+
 class Strips:
     def __init__(self, Z: Reals) -> None: ...
 
 class DirectTiles(Tiles):
     def __init__(self, formula: Formula, X: Reals, Z: Strips) -> None: ...
+
+class BlendTiles(DirectTiles):
+    def __init__(
+        self,
+        formula: Formula,
+        X: Reals,
+        Z: Strips,
+        rough: Formula,
+        weight: float,
+        rough_weight: float,
+    ) -> None: ...
 
 class GradientTiles(Tiles):
     def __init__(self, term: Term, X: Array, Z: Strips, slopes: Array) -> None: ...
@@ -89,7 +103,13 @@ def write_panel(
 ) -> None: ...
 def add_product(tiles: Tiles, V: Array, out: Array, threads: int) -> None: ...
 def add_symmetric_product(
-    tiles: Tiles, first: int, V: Reals, signed_cols: int, out: Array, threads: int, summing: int
+    sources: list[Tiles],
+    first: int,
+    V: Reals,
+    signed_cols: int,
+    out: Array,
+    threads: int,
+    summing: int,
 ) -> None: ...
 def add_residual_product(
     tiles: Tiles, weights: Array, V: Reals, R: Reals, out: Array, threads: int

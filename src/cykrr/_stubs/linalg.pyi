@@ -1,7 +1,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from cykrr._stubs.kernels import Compressed, Tiles
 from cykrr._types import Array, Index, Reals
+
+STRIP_WIDTH: int
 
 class Panels:
     def __init__(self, arrays: list[Reals]) -> None: ...
@@ -33,5 +36,25 @@ def spreads(Y: Array, out: Array) -> None: ...
 def backward_error(R: Array, C: Array, Y: Array, scale: Array, norm: float, out: Array) -> None: ...
 def cancellation_bound(C: Array, spread: Array, scale: Array, norm: float) -> float: ...
 def asymmetry(K: Array, threads: int) -> float: ...
-def make_block_columns(matrices: Reals, sizes: Index, columns: Reals, threads: int) -> bool: ...
+def select_nearest(
+    K: Array, scale: Array, overrides: Compressed, lines: Index, out: Index, threads: int
+) -> None: ...
+def factor_neighbourhoods(tiles: Tiles, diagonal: Array, factors: Panels, threads: int) -> bool: ...
+def predict_neighbourhoods(
+    tiles: Tiles,
+    factors: Panels,
+    rows: Index,
+    homes: Index,
+    starts: Index,
+    targets: Array,
+    intercept: bool,
+    absent: Compressed,
+    folds: Index,
+    most_absent: int,
+    out: Array,
+    threads: int,
+) -> None: ...
+def make_block_columns(
+    tiles: Tiles, diagonal: Array, scale: Array, sizes: Index, columns: Reals, threads: int
+) -> bool: ...
 def multiply_block_columns(columns: Reals, rows: Index, V: Reals, sums: Array) -> None: ...
