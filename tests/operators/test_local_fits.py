@@ -7,6 +7,8 @@ from cykrr._operators.local_fits import LocalFits, Queries
 from cykrr._operators.neighbourhoods import RowSets
 from cykrr._runtime.run import Run
 
+BLEND = 0.7 * Matern(1.5, gamma=0.5) + 0.2 * Laplacian(gamma=0.3)
+
 
 def kriging(kernel, Z, Y, x, ridge, intercept):
     """The means and the variance at x, from the system with a border for the intercept."""
@@ -19,7 +21,7 @@ def kriging(kernel, Z, Y, x, ridge, intercept):
 
 
 @pytest.mark.parametrize("intercept", [False, True])
-@pytest.mark.parametrize("kernel", [RBF(0.4), 0.7 * Matern(0.5) + 0.2 * Laplacian(0.3)])
+@pytest.mark.parametrize("kernel", [RBF(gamma=0.4), BLEND])
 def test_each_query_gets_the_fit_to_its_home_without_its_fold(kernel, intercept):
     rng = np.random.default_rng(0)
     Z, Y, X = rng.normal(size=(200, 3)), rng.normal(size=(200, 2)), rng.normal(size=(30, 3))

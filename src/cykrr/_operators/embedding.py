@@ -96,7 +96,8 @@ class BlendEmbedding(Embedding):
         super().__init__(smooth, rows)
         with np.errstate(all="ignore"):
             ratios = np.nan_to_num(_unit(rough) / self._unit) * np.ones(rows.shape[1])
-        self._rough = core.Formula(rough.term, rough.profile, 1, ratios), *weights
+        self._rough = core.Formula(rough.term, rough.profile, 1, ratios)
+        self._weights = weights
         self.reach = MAX_REACH / ratios.max(initial=1)
         self.flops *= BLEND_COST
 
@@ -104,7 +105,7 @@ class BlendEmbedding(Embedding):
         return self.reach >= 1 and super().suits_rows()
 
     def tiles(self, X: Reals, Z: core.Strips) -> core.Tiles:
-        return core.BlendTiles(self._formula, X, Z, *self._rough)
+        return core.BlendTiles(self._formula, X, Z, self._rough, *self._weights)
 
 
 def embed(formula: core.Formula, rows: Rows) -> Embedding | None:

@@ -9,7 +9,7 @@ from cykrr._operators.basis import Basis, row_bytes
 from cykrr._operators.neighbourhoods import RowSets, end_to_end
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
-from cykrr._types import Array, Index, Rows
+from cykrr._types import Array, Index, Reals, Rows
 
 TASK_QUERIES = 128  # their kernel values stay in L2 through the solve
 
@@ -54,7 +54,7 @@ class LocalFits:
         made: dict[int, tuple[Index, Array]] = {}
         if new := [home for home in homes if home not in self._kept]:
             rows = np.sort(self._find(np.array(new), run))
-            factors = list(np.empty((len(new), self._size, self._size)).mT)
+            factors: list[Reals] = list(np.empty((len(new), self._size, self._size)).mT)
             basis, diagonal = self._end_to_end(rows), self._diagonal[end_to_end(rows)]
             tiles, threads = basis.panel(slice(0, basis.size)), min(run.threads(), len(new))
             if not core.factor_neighbourhoods(tiles, diagonal, core.Panels(factors), threads):

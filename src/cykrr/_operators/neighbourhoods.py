@@ -47,7 +47,7 @@ class RowSets:
 def end_to_end(rows: Index) -> Index:
     """Neighbourhoods of one size as the core takes them, each padded to whole strips."""
     size = rows.shape[1]
-    return rows.take(np.arange(size + -size % core.STRIP_WIDTH), axis=1, mode="clip").ravel()
+    return rows[:, np.arange(size + -size % core.STRIP_WIDTH).clip(max=size - 1)].ravel()
 
 
 def largest(values: Array, count: int) -> Index:
