@@ -263,9 +263,11 @@ class Calendar:
     def read(self, cells: Cells) -> Reading:
         """The column's seconds, on the model's clock."""
         if cells.kind == "time":
-            reading = Reading(cells.floats, np.zeros(len(cells), bool))
-            zoned, offsets = np.array(bool(cells.zone)), cells.offsets if cells.zone else 0.0
             cells.refuse(~np.isnan(cells.floats) & (not self.has_date), "is not a time of day")
+            reading = Reading(cells.floats, np.zeros(len(cells), bool))
+            if cells.zone == self.zone and self.zoned == bool(self.zone):  # the same clock
+                return reading
+            zoned, offsets = np.array(bool(cells.zone)), cells.offsets if cells.zone else 0.0
         else:
             reading, fields = self._read_text(cells), cells.once(_split_all)
             zoned, offsets = fields["zoned"][cells.codes], fields["offset"][cells.codes]
