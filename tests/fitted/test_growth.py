@@ -111,6 +111,15 @@ def test_new_categories_are_learnt(first, tmp_path):
     assert found["effect"][2] - found["effect"][3] == pytest.approx(24, abs=0.2)
 
 
+def test_a_text_column_of_one_value_wakes_up():
+    rng = np.random.default_rng(0)
+    model = KRRModelCV().fit(*sales(rng, 100, "a")).partial_fit(*sales(rng, 100, "b"))
+    found = model.effects()
+    assert dict(zip(found["feature"], found["effect"], strict=True))["shop = b"] == pytest.approx(
+        2, abs=0.1
+    )
+
+
 @pytest.mark.parametrize("unit", [1e-3, 1, 1e3])
 def test_a_tuned_model_learns_a_column_that_begins_to_vary(unit, tmp_path):
     rng = np.random.default_rng(0)

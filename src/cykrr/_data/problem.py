@@ -16,10 +16,6 @@ from cykrr._types import Input
 lazy from cykrr._data.cluster import DaskSource
 
 
-class Encoded(np.ndarray):
-    """A view of an array that says it holds features, and not a frame's own columns."""
-
-
 class Layout(NamedTuple):
     """The form in which the caller gave X and y, which new rows and results follow."""
 
@@ -40,7 +36,7 @@ class Layout(NamedTuple):
         columns = self.columns
         if columns and len(columns.labels) == self.n_features and self.labels != columns.labels:
             is_named = hasattr(X, "iloc") or validation.column_labels(X) is not None
-            if not (is_named or isinstance(X, Encoded | LazyTable)):
+            if not (is_named or isinstance(X, LazyTable)):
                 raise ValueError(
                     "X must be a data frame. This model's encoding changes its columns but not "
                     "their number, so an array could be misread."

@@ -6,7 +6,7 @@ needs only kernel values, and a slope at a kink is the mean of those on either s
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ STEP = 1e-4  # of a column's deviation: a slope keeps about eight digits
 MOST_FLOPS = 5e10  # about a second; beyond them, means are taken over a sample of the rows
 LEAST_ROWS = 8  # of that sample, for a column that hardly matters
 PAIRS = 4000  # of rows, which put an importance within about 2%
+LEAST_BATCH = 256  # rows, which repay reading the whole basis
 MOST_FEATURES = 5000  # the work grows with their square
 
 Change = Callable[[Array], tuple[Array, Array, Array | float]]  # rows to (low, high, distance)
@@ -39,6 +40,7 @@ class Column(NamedTuple):
     features: Index
     kinds: list[str]
     names: list[str]
+    has_baseline: bool  # a category without an indicator, from which the others are changes
 
 
 def _columns(layout: Layout) -> list[Column]:
@@ -48,11 +50,14 @@ def _columns(layout: Layout) -> list[Column]:
     for j, feature in enumerate(features):
         seen[feature] += 1  # columns may share a label
         groups[feature.source, seen[feature]].append(j)
+    encoders = layout.columns.encoders if layout.columns else None
+    based = [each.position for each in encoders or () if getattr(each, "baseline", None)]
+    labels = {layout.columns.labels[position] for position in based if layout.columns}
     columns = []
     for own in groups.values():
         kinds, names = [features[j].kind for j in own], [features[j].name for j in own]
         shown = names if kinds[0] == "category" else names[:1]
-        columns.append(Column(np.array(own), list(kinds), shown))
+        columns.append(Column(np.array(own), list(kinds), shown, features[own[0]].source in labels))
     return columns
 
 
@@ -83,7 +88,8 @@ def _changes(column: Column, X: Array, weights: Array) -> list[Change]:
     own, values = column.features, X[:, column.features]
     if column.kinds[0] == "category":
         indicators, commonest = np.eye(len(own)), column_means(values, weights).argmax()
-        return [partial(_switch, own, indicators[commonest], each) for each in indicators]
+        reference = indicators[commonest] * (not column.has_baseline)
+        return [partial(_switch, own, reference, each) for each in indicators]
     # The value comes first, before any cycles of a date and marks of a blank or a unit.
     is_given = ~values[:, np.equal(column.kinds, "blank")].any(axis=1)
     return [_number_change(values[is_given | ~is_given.any(), :1], own[0])]
@@ -107,39 +113,67 @@ def _inseparable(X: Array, changes: list[Change], run: Run) -> NDArray[np.bool_]
     return np.asarray(np.linalg.norm(unseen, axis=1) > STEP * np.linalg.norm(moves, axis=1))
 
 
-class Means(NamedTuple):
-    """What one change does, on average, to the predictions and to some functions."""
-
-    prediction: Array  # (targets,)
-    spread: Array  # (targets,) the standard error of that mean, if the rows are a sample
-    basis: Array  # the functions of an `Influence`
-    features: Array
-    level: float  # the function 1, whose share the last two leave out
+def _together[T](
+    compute: Callable[[Array], Array], blocks: Iterable[tuple[T, Array]], size: float, run: Run
+) -> Iterator[tuple[T, Array]]:
+    """Each block's tag and result. Small blocks share a call, which takes `size` bytes a row."""
+    blocks = iter(blocks)
+    for first in blocks:
+        batch, room = [first], min(LEAST_BATCH, run.batch_size(0, size))
+        while (room := room - len(batch[-1][1])) > 0 and (block := next(blocks, None)):
+            batch.append(block)
+        tags, rows = zip(*batch, strict=True)
+        ends = np.cumsum([len(each) for each in rows])
+        yield from zip(tags, np.split(compute(np.vstack(rows)), ends[:-1]), strict=True)
 
 
 def _means(
-    state: State, rows: Data, change: Change, influence: Influence, target: int, run: Run
-) -> Means:
-    """The functions are weighted by the slope of this target's transform."""
-    X, shares = dense(rows.X), rows.row_weights / rows.row_weights.sum()
-    effects = np.empty((len(X), len(state.alphas)))
-    sums = np.zeros((2, influence.size + X.shape[1] + 1))  # their changes, and their means
-    for part in run.batches(len(X), 4 * influence.flops, 32 * sums.size, "effects"):
-        *ends, distance = change(X[part])
-        both = np.vstack(ends)
-        latent = state.latent(both, run)
-        values = np.c_[influence.values(state.space.encode(both), run), both, np.ones(len(both))]
-        sums[1] += np.einsum("i,ij->j", shares[part], values[: len(both) // 2])
-        values *= state.slope(latent)[:, target, None]
-        (low, high), (before, after) = np.split(values, 2), np.split(state.mean(latent), 2)
-        effects[part] = (after - before) / distance
-        sums[0] += np.einsum("i,ij->j", (shares[part, None] / distance)[:, 0], high - low)
-    level = sums[0, -1]
-    contrasts = sums[0] - sums[1] * level
-    mean = column_means(effects, shares)
-    deviations = shares[:, None] * (effects - mean)
-    spread = root_of_dots(deviations, deviations) * np.sqrt(1 - len(X) / state.n_rows)
-    return Means(mean, spread, contrasts[: influence.size], contrasts[influence.size : -1], level)
+    state: State,
+    data: Data,
+    samples: list[tuple[Change, Index]],
+    influence: Influence,
+    target: int,
+    run: Run,
+) -> tuple[Array, Array, Functionals]:
+    """What each change does to its sample of rows, on average.
+
+    That is the (changes, targets) effects, their errors from sampling, and this target's effects as
+    functionals of what was fitted.
+    """
+    X, weights, n_targets = dense(data.X), data.row_weights, len(state.alphas)
+    width = influence.size + X.shape[1] + 1
+
+    def versions() -> Iterator[tuple[tuple[int, Array, Array | float], Array]]:
+        for j, (change, rows) in enumerate(run.track(samples, "effects")):
+            shares = weights[rows] / weights[rows].sum()
+            for part in run.batches(len(rows), 4 * influence.flops, 128 * width, "effects"):
+                *ends, distance = change(X[rows[part]])
+                yield (j, shares[part], distance), np.vstack(ends)
+
+    def evaluate(rows: Array) -> Array:
+        """The fit, and the functions whose changes are wanted: the basis, the features and 1."""
+        basis = influence.values(state.space.encode(rows), run)
+        return np.hstack([state.latent(rows, run), basis, rows, np.ones((len(rows), 1))])
+
+    effects: list[list[Array]] = [[] for _ in samples]
+    moves, means = np.zeros((2, len(samples), width))
+    for (j, shares, distance), found in _together(evaluate, versions(), 64 * width, run):
+        latent, functions = found[:, :n_targets], found[:, n_targets:]
+        before, after = np.split(state.mean(latent), 2)
+        effects[j].append((after - before) / distance)
+        low, high = np.split(functions * state.slope(latent)[:, target, None], 2)
+        moves[j] += np.einsum("i,ij->j", (shares[:, None] / distance)[:, 0], high - low)
+        means[j] += np.einsum("i,ij->j", shares, functions[: len(shares)])
+
+    effect, spread = np.empty((2, len(samples), n_targets))
+    for j, (_, rows) in enumerate(samples):
+        each = np.vstack(effects[j])
+        effect[j] = column_means(each, weights[rows])
+        deviations = weights[rows, None] / weights[rows].sum() * (each - effect[j])
+        spread[j] = root_of_dots(deviations, deviations) * np.sqrt(1 - len(rows) / state.n_rows)
+    levels = moves[:, -1]
+    on_basis, on_features = np.split((moves.T - levels * means.T)[:-1], [influence.size])
+    return effect, spread, Functionals(influence.weights(on_basis, run), on_features, levels)
 
 
 def _sample_sizes(importance: Array, data: Data, flops: float, most: int) -> Index:
@@ -157,18 +191,24 @@ def _importances(
     X, shares = dense(data.X), data.row_weights / data.row_weights.sum()
     own, others = run.rng().choice(len(X), (2, PAIRS), p=shares)
 
-    def estimate(features: Index, count: int) -> Array:
-        moved = -state.mean(latent[own[:count]])
-        for part in run.batches(count, flops, 32 * X.shape[1], "importance"):
-            mixed = X[own[part]]
-            mixed[:, features] = X[others[part, None], features]
-            moved[part] += state.mean(latents(state, mixed, run))
-        return root_of_dots(moved, moved) / np.sqrt(2 * count)
+    def mixtures(counts: dict[int, int]) -> Iterator[tuple[tuple[int, slice], Array]]:
+        for j in run.track(list(counts), "importance"):
+            for part in run.batches(counts[j], flops, 32 * X.shape[1], "importance"):
+                mixed, features = X[own[part]], columns[j].features
+                mixed[:, features] = X[others[part, None], features]
+                yield (j, part), mixed
 
-    found = np.array([estimate(column.features, LEAST_ROWS) for column in columns])
-    sizes = _sample_sizes(found, data, 4 * flops, PAIRS)
-    for j in run.track(np.flatnonzero(sizes > 2 * LEAST_ROWS).tolist(), "importance"):
-        found[j] = estimate(columns[j].features, sizes[j])
+    def estimate(counts: dict[int, int]) -> None:
+        found[list(counts)] = 0
+        predict = partial(latents, state, run=run)
+        for (j, part), after in _together(predict, mixtures(counts), 32 * X.shape[1], run):
+            moved = state.mean(after) - state.mean(latent[own[part]])
+            found[j] = np.hypot(found[j], root_of_dots(moved, moved) / np.sqrt(2 * counts[j]))
+
+    found = np.empty((len(columns), latent.shape[1]))
+    estimate(dict.fromkeys(range(len(columns)), LEAST_ROWS))
+    sizes = _sample_sizes(found, data, 4 * flops, PAIRS).tolist()
+    estimate({j: size for j, size in enumerate(sizes) if size > 2 * LEAST_ROWS})
     return found
 
 
@@ -202,14 +242,12 @@ def measure(state: State, run: Run) -> dict[str, Array]:
         own = state.method.for_group(state, group)
         influence = own.method.influence(own, state.known_rows(), alpha, run)
         sizes = _sample_sizes(importance, data, 2 * (flops + influence.flops), len(X))
+        samples = [(change, order[:size]) for change, size in zip(changes, sizes, strict=True)]
         numbers = np.arange(len(state.alphas))[group]
         for targets in numbers[:, None] if state.transform else [numbers]:
-            found = [
-                _means(state, data[order[:size]], change, influence, targets[0], run)
-                for change, size in run.track(list(zip(changes, sizes, strict=True)), "effects")
-            ]
-            prediction, spread, basis, moves, levels = map(np.array, zip(*found, strict=True))
-            functionals = Functionals(influence.weights(basis.T, run), moves.T, levels)
+            prediction, spread, functionals = _means(
+                state, data, samples, influence, targets[0], run
+            )
             effect[:, targets] = prediction[:, targets]
             error[:, targets] = np.hypot(
                 standard_errors(state, data, latent, targets, functionals, run), spread[:, targets]
