@@ -37,7 +37,8 @@ def _log_axis(set_scale: Any, values: Array) -> Array:
     positive = values[values > 0] if values.any() else np.ones(1)
     logs = np.log(positive)
     margins = np.diff(logs)[[0, -1]] / 2 if len(logs) > 1 else (0.5, 0.5)
-    edges = np.exp([logs[0] - margins[0], *(logs[1:] + logs[:-1]) / 2, logs[-1] + margins[1]])
+    middles = (logs[1:] + logs[:-1]) / 2
+    edges: Array = np.exp([logs[0] - margins[0], *middles, logs[-1] + margins[1]])
     if values[0] > 0:
         set_scale("log")
         return edges

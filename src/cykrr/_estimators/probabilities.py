@@ -66,4 +66,4 @@ class Link(NamedTuple):
         return cls(best[:2], best[2:])
 
     def logits(self, values: Array) -> Array:
-        return _terms(values) @ self.slopes + self.biases
+        return np.asarray(_terms(values) @ self.slopes + self.biases)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import InitVar, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
@@ -211,11 +211,6 @@ class State:
     calibration: Any = None  # of the intervals
     calibrated_until: float = np.inf  # a model of this many rows is calibrated anew
     centred: bool = False  # whether intervals are centred on the prediction, as in older files
-    training: InitVar[Data | None] = None  # for `replace`, in place of a sample
-
-    def __post_init__(self, training: Data | None) -> None:
-        if type(training) is Data and type(self.rows) is Sample:
-            object.__setattr__(self, "rows", training)
 
     def as_searched(self, *, on_random_rows: bool) -> State:
         """A search's result. If it held out what any model can, twice the rows will know better."""
@@ -224,8 +219,8 @@ class State:
         searched.cache.update(self.cache)
         return searched
 
-    @property  # type: ignore[no-redef]
-    def training(self) -> Data | None:  # noqa: F811
+    @property
+    def training(self) -> Data | None:
         return self.rows if type(self.rows) is Data else None
 
     @property
@@ -358,6 +353,3 @@ class State:
     def __getstate__(self) -> dict[str, Any]:
         """Leave out whatever is cached."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
-
-
-state_of = State

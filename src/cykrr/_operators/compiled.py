@@ -137,7 +137,8 @@ class GemmBasis(CompiledBasis):
     def _moved(self, X: Array) -> tuple[Array, Array, Array]:
         moved = X if self._centre is None else X - self._centre
         if self.formula.weights is not None:
-            moved = np.multiply(moved, np.sqrt(self.formula.weights), None if moved is X else moved)
+            moved = X.copy() if moved is X else moved
+            moved *= np.sqrt(self.formula.weights)
         return X, moved, squared_norms(moved)
 
     def _tiles(self, formula: core.Formula, X: Rows) -> core.Tiles:

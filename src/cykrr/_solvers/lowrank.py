@@ -72,11 +72,10 @@ class LowRank:
     def _choose(self) -> tuple[Index, Array]:
         """Which candidates are the most independent, and the Cholesky factor of E among them."""
         scale = self.system.scale[self._candidates]
-        L, order, rank, _ = lapack.dpstrf(
-            (self._sample * scale * scale[:, None]).T, NOISE * self._eps, lower=True
-        )
+        sample = np.asarray(self._sample * scale * scale[:, None], float)
+        L, pivots, rank, _ = lapack.dpstrf(sample.T, tol=NOISE * self._eps, lower=True)
         count = min(rank, _block_size(self.rank), self.max_rank - self.rank)
-        order = order[:count] - 1
+        order = pivots[:count].astype(np.intp) - 1
         return order, L[:count, :count] / scale[order, None]
 
     def reserve(self, rank: int) -> None:

@@ -52,7 +52,7 @@ class Spectrum:
         return patch
 
     def _pivots(self, rows: int) -> Array:
-        L, _, rank, _ = lapack.dpstrf(self._patch[:rows, :rows].T, PATCH_TOLERANCE, lower=True)
+        L, _, rank, _ = lapack.dpstrf(self._patch[:rows, :rows].T, tol=PATCH_TOLERANCE, lower=True)
         pivots: Array = np.square(L.diagonal()[:rank])
         return pivots
 

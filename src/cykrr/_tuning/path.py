@@ -157,7 +157,7 @@ class RidgePath:
         if isinstance(plan, Validation):
             return trained, (plan.y - predictions(state, plan.X, run)).T
         if cv.is_approximate:  # a large model does not keep its rows
-            state = replace(state, training=cv.active_data())
+            state = replace(state, rows=cv.active_data())
         return trained, self._leave_out(
             state.method.posterior(state, alpha, slice(None), run), plan
         )

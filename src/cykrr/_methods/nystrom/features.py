@@ -60,8 +60,8 @@ def _pivoted_cholesky(basis: Basis, run: Run) -> tuple[Index, Array]:
     K /= roots
     K /= roots[:, None]
     diagonal = K.diagonal().copy()
-    L, order, rank, _ = lapack.dpstrf(K, PIVOT_TOLERANCE, lower=True, overwrite_a=True)
-    order, dropped = order.astype(np.intp) - 1, L[rank:, :rank]
+    L, pivots, rank, _ = lapack.dpstrf(K, tol=PIVOT_TOLERANCE, lower=True, overwrite_a=True)
+    order, dropped = pivots.astype(np.intp) - 1, L[rank:, :rank]
     if np.any(diagonal[order[rank:]] - np.einsum("ij,ij->i", dropped, dropped) < INDEFINITE):
         raise ValueError(
             "n_centers needs a positive definite kernel, but this one's matrix at the centres has "

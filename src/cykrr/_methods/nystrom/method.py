@@ -22,7 +22,6 @@ from cykrr._methods.state import (
     Slopes,
     State,
     alpha_groups,
-    state_of,
 )
 from cykrr._operators.gram import Gram, System
 from cykrr._operators.matmul import matmul
@@ -193,10 +192,11 @@ class Nystrom(Primal):
         dual = np.zeros((self.n_centers, len(alphas)), order="F")
         dual[features.pivots] = features.at_pivots(solved)
         rows = stream.source.copy(KEPT_NUMBERS) or Sample(**vars(self._draw_sample(stream, run)))
-        terms: Expansion | Slopes = Expansion(centres, dual, np.sort(features.pivots))
+        expansion = Expansion(centres, dual, np.sort(features.pivots))
+        terms: Expansion | Slopes = expansion
         if space.kernel._is_linear:
-            terms = Slopes(np.asarray(features.columns.centres.T @ solved), terms)
-        return state_of(
+            terms = Slopes(np.asarray(features.columns.centres.T @ solved), expansion)
+        return State(
             self,
             space,
             layout,

@@ -101,7 +101,7 @@ def _tolerance(summary: Summary, features: Features, alphas: Array) -> Array:
     largest, y = features.columns.largest(), summary.y
     weight = np.clip(alphas / largest, summary.lightest, y.weight / summary.size)
     tolerance = TOLERANCE * np.sqrt(weight) * np.where(y.deviation > 0, y.deviation, abs(y.mean))
-    return np.where(tolerance > 0, tolerance, 1)
+    return np.asarray(np.where(tolerance > 0, tolerance, 1))
 
 
 def _iterate(
