@@ -33,6 +33,16 @@ def test_copies_among_indicators_and_classes():
     assert numbers(np.tile(X, (2, 1)), np.tile(y, 2), np.repeat([1.0, 0], 200)) is None
 
 
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+@pytest.mark.parametrize(("flags", "share"), [(30, 0.1), (300, 0.01)])
+def test_copies_among_rare_flags_with_a_rounded_target(flags, share, form):
+    rng = np.random.default_rng(0)
+    X = (rng.random((300, flags)) < share).astype(float)
+    y = np.round(rng.normal(2 * X[:, 0], 0.7))
+    assert numbers(form(np.tile(X, (2, 1))), np.tile(y, 2)) is not None
+    assert numbers(form(X), y) is None
+
+
 def test_repeats_that_new_rows_will_share_are_not_copies():
     rng = np.random.default_rng(0)
     bits = rng.integers(2, size=(400, 3))

@@ -1,18 +1,15 @@
 """Rows that are copies of one another, which validation must hold out together."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from cykrr._data.validation import Data, dense
+from cykrr._data.validation import Data
 from cykrr._types import Array, Index, Rows
 
-JUDGED_ROWS = 15  # of those that repeat; their median speaks for all
 SAMPLE_ROWS = 1000  # from which the frequency of each value is taken
-MOST_COLUMNS = 100  # of one row: by then its chance is settled
+MOST_COLUMNS = 100  # more are judged in this many bundles
 HASHED_VALUES = 32_768  # at a time, so that they stay in cache
-RARE = 0.1  # a row that chance would repeat less often than this was copied
+EXCESS = 3  # repeats over those of chance. Columns that depend on each other explain fewer
 
 
 def _mixed_bits(values: Array) -> NDArray[np.uint64]:
@@ -36,29 +33,34 @@ def fingerprints(X: Rows) -> Array:
     return np.asarray(sums >> 11, float)
 
 
-def _chance(X: Any, targets: Array, row: int, sample: Index) -> float:
-    """That a new row equals this one, if its columns are independent.
+def _chances(X: Rows, targets: Array) -> Array:
+    """For each row, that another equals it, if the columns are independent.
 
-    Zeros are passed over, so that the indicators of one category count once.
+    A zero counts only where the row's other values allow anything else, so that the indicators of
+    one category count once.
     """
-    values = dense(X[row : row + 1])[0]
-    columns = np.flatnonzero(values)[:MOST_COLUMNS]
-    same = dense(X[np.ix_(sample, columns)]) == values[columns]
-    return float(same.mean(axis=0).prod() * np.mean(targets[sample] == targets[row]))
+    bundles = np.array_split(np.arange(X.shape[1]), min(X.shape[1], MOST_COLUMNS))
+    keys = np.array([*(fingerprints(X[:, bundle]) for bundle in bundles), targets])
+    filled = (keys != 0).astype(np.float32)
+    is_implied = (filled @ filled.T == 0) @ filled > 0
+    values = map(np.unique_all, keys)
+    shares = np.array([each.counts[each.inverse_indices] - 1 for each in values]) / len(targets)
+    return np.asarray(shares.prod(axis=0, where=~is_implied))
 
 
 def copy_numbers(data: Data) -> Index | None:
     """A number for each row, shared if features and targets are equal. None without copies.
 
-    Where there are so few possible rows that new ones will repeat them too, none is a copy.
+    Where chance explains how many rows repeat, new rows will repeat them too, and none is a copy.
     """
     targets = fingerprints(data.y)
     if len(np.unique(targets)) == len(targets):
         return None
     numbers = np.unique(fingerprints(data.X) + 1j * targets, return_inverse=True)[1]
     active = np.random.default_rng(0).permutation(np.arange(len(targets))[data.active])
-    repeated = active[np.bincount(numbers[active])[numbers[active]] > 1]
-    if not len(repeated):
+    observed = np.mean(np.bincount(numbers[active])[numbers[active]] > 1)
+    if not observed:
         return None
-    chances = [_chance(data.X, targets, i, active[:SAMPLE_ROWS]) for i in repeated[:JUDGED_ROWS]]
-    return numbers if len(active) * np.median(chances) < RARE else None
+    sample = active[:SAMPLE_ROWS]
+    expected = np.mean(1 - np.exp(-len(active) * _chances(data.X[sample], targets[sample])))
+    return numbers if observed > EXCESS * expected else None
