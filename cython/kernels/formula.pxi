@@ -77,17 +77,17 @@ cdef inline real profile_value(Profile profile, real s) noexcept nogil:
     return NAN
 
 
-cdef inline double profile_slope(Profile profile, double s) noexcept nogil:
-    """The derivative of the profile; 0 at a kink."""
-    cdef double r = radius(s)
+cdef inline real profile_slope(Profile profile, real s) noexcept nogil:
+    """The derivative of the profile by the sum, at the argument of `profile_value`; 0 at a kink."""
+    cdef real one = 1, half = 0.5, sixth = 1.0 / 6
     if profile == DECAY:
         return -exp_negative(s)
     if profile == MATERN_12:
-        return -0.5 * exp_negative(r) / r if r > 0 else 0
+        return -half * exp_negative(s) / s if s > 0 else 0
     if profile == MATERN_32:
-        return -0.5 * exp_negative(r)
+        return -half * exp_negative(s)
     if profile == MATERN_52:
-        return (-1.0 / 6) * (1 + r) * exp_negative(r)
+        return -sixth * (one + s) * exp_negative(s)
     if profile == TANH:
         return 1 - tanh(s) * tanh(s)
     return NAN
@@ -97,14 +97,14 @@ cdef inline void map_profile(
     Profile profile, bint slope, real scale, real offset, real* sums, Py_ssize_t count
 ) noexcept nogil:
     cdef Py_ssize_t i
-    if slope:
-        for i in range(count):
-            sums[i] = scale * profile_slope(profile, scale * sums[i] + offset)
-    elif is_radial(profile):  # in one loop, the chain of operations would be too long to overlap
+    cdef real factor = scale
+    if is_radial(profile):  # in one loop, the chain of operations would be too long to overlap
         for i in range(count):
             sums[i] = radius(scale * sums[i])
+        scale = 1
+    if slope:
         for i in range(count):
-            sums[i] = profile_value[real](profile, sums[i])
+            sums[i] = factor * profile_slope[real](profile, scale * sums[i] + offset)
     else:
         for i in range(count):
             sums[i] = profile_value[real](profile, scale * sums[i] + offset)
@@ -172,6 +172,12 @@ cdef class Formula:
     def apply_profile(self, double[::1] sums):
         """Overwrite sums of terms with the kernel values that they give."""
         finish_sums(self, &sums[0], sums.shape[0], self.slope)
+
+    def scaled(self, double factor, weights):
+        """With its sums multiplied by a factor, and other weights."""
+        return Formula(
+            self.term, self.profile, factor * self.scale, weights, self.offset, self.degree
+        )
 
     def derivative(self):
         return Formula(

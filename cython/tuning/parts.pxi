@@ -1,6 +1,7 @@
-# Held-out errors for many alphas at once, and their slopes along the scale of each feature.
+# Held-out errors: for many alphas at once, and with their slopes along a kernel's parameters.
 
 include "band.pxi"
 include "shifts.pxi"
 include "errors.pxi"
-include "slopes.pxi"
+include "trial.pxi"
+include "block_fit.pxi"

@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold
 
 import cykrr
 from cykrr import RBF, KRRModel, KRRModelCV, Laplacian, Matern
-from cykrr._tuning import lattice
+from cykrr._tuning import search
 from cykrr.metrics import rmse
 
 pytestmark = pytest.mark.filterwarnings("ignore:the best")
@@ -172,8 +172,8 @@ def test_nystrom_streams_many_rows():
 @pytest.mark.parametrize("validation", [None, (X, y)])
 @pytest.mark.parametrize("n_centers", [15, 80])
 def test_nystrom_is_searched_on_samples(n_centers, validation, monkeypatch):
-    for name, value in {"FIRST_ROWS": 30, "SEARCH_ROWS": 50, "MOST_STRETCH": 1}.items():
-        monkeypatch.setattr(lattice, name, value)
+    for name, value in {"WALK_ROWS": 50, "MOST_STRETCH": 1}.items():
+        monkeypatch.setattr(search, name, value)
     model = KRRModelCV(n_centers=n_centers, fit_intercept=True, per_feature=True)
     model.fit(X.astype(np.float32), y, validation=validation)
     predicted = model.predict(X) if validation else model.loo_predict()

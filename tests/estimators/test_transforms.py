@@ -16,7 +16,7 @@ from cykrr._data.warp import Warp
 X, Y = sample(60, targets=2)
 Y[7] = -50, 1e6
 NEW = sample(5, seed=1)[0]
-WARP = Warp((0, 2), (0.1, -0.5), (0.5, 1.0), (1.0, 0.6))
+WARP = Warp((0, 2), (0.1, -0.5), (0.5, 1.0), (0.5, 1.2), (1.0, 0.6))
 ALL = {
     "warp": WARP,
     "target_transform": Power(0, factor=1.1),

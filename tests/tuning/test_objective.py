@@ -1,57 +1,81 @@
-"""The loss that sets the scales, against refits in NumPy and finite differences."""
+"""The loss that sets the parameters, against refits in NumPy and finite differences."""
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
-from cykrr import RBF, Laplacian, Matern
+from cykrr import RBF, KRRModelCV, Laplacian, Linear, Matern, Polynomial
+from cykrr._data.problem import read_problem
 from cykrr._runtime.run import Run
-from cykrr._tuning.blocks import Block
-from cykrr._tuning.objective import Objective
+from cykrr._tuning import SearchOptions
+from cykrr._tuning.blocks import Pool
+from cykrr._tuning.candidates import read_candidates
+from cykrr._tuning.crossval import CrossValidation
+from cykrr._tuning.folds import read_plan
+from cykrr._tuning.objective import Goal, Objective, finish
+from cykrr._tuning.parameters import Parameters
 
-KERNELS = [(RBF(gamma=1), 2), (Laplacian(gamma=1), 1), (Matern(0.5, gamma=1), 2)]
-POINT = np.log([0.3, 0.1, 0.5, 0.05])
+KERNELS = [
+    RBF(),
+    Matern(0.5) + Laplacian(),
+    Matern(2.5, columns=[0, 2]) * Linear(columns=[1]) + Laplacian(columns=[1, 2]),
+    (RBF() + 2 * Linear()) * Matern(1.5, columns=[0]),
+    Polynomial(),
+]
+N = 90
 
 
-def make_block(n, grouped, seed):
-    rng = np.random.default_rng(seed)
-    X = rng.standard_normal((n, 3))
-    X[1] = X[0]
-    y = np.c_[np.sin(X[:, 0]), X[:, 1]] + 0.2 * rng.standard_normal((n, 2))
-    starts = np.unique([0, n, *rng.integers(n, size=n // 3)]) if grouped else np.arange(n + 1)
-    return Block(X, y, rng.uniform(0.5, 2, n), starts)
-
-
-def objective(kernel, power, blocks, point, intercept, single, run):
-    scaled = [block._replace(X=block.X * np.exp(point[:-1] / power)) for block in blocks]
-    return Objective(kernel, scaled, np.exp(point[-1]), intercept, single, run)
+def make_objective(kernel, grouped, goal, run):
+    """On two blocks, with a skewed feature and two rows that are equal."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((N, 3))
+    X[1], X[:, 2] = X[0], np.exp(2 * X[:, 2])
+    X[:, 2] = X[:, 2].clip(max=10)
+    y = np.c_[np.sin(X[:, 0]), X[:, 1]] + 0.2 * rng.standard_normal((N, 2))
+    problem = read_problem(X, y, rng.uniform(0.5, 2, N))
+    options = SearchOptions.read(KRRModelCV(kernel).get_params())
+    plan = read_plan(None, rng.integers(25, size=N) if grouped else None, None, None, problem)
+    pool = Pool(CrossValidation(problem, plan, options.settings, run))
+    parameters = Parameters(read_candidates(options, problem, run)[0], pool, warps=True)
+    blocks = [pool.block(rows) for rows in np.split(np.arange(N), [70])]
+    theta = parameters.starts()[0] + 0.3 * rng.standard_normal(parameters.size)
+    return Objective(parameters, blocks, pool.y, pool.weights, goal), pool, theta
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-def test_its_error_is_that_of_refits(grouped):
-    X, y, weights, starts = block = make_block(40, grouped, 0)
-    A = np.pad(RBF(gamma=1)(X) + np.diag(0.1 / weights), (0, 1), constant_values=1)
-    A[-1, -1], right, squares = 0, np.pad(y, ((0, 1), (0, 0))), []
-    for fold in np.split(np.arange(40), starts[1:-1]):
-        rest = np.delete(np.arange(41), fold)
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+def test_its_residuals_are_those_of_refits_of_the_model_that_it_names(kernel, grouped):
+    with Run() as run:
+        objective, pool, theta = make_objective(kernel, grouped, Goal(True, 2, 0.5), run)
+        objective._prepare(np.float64)
+        found = finish(objective.value(theta), run).residuals
+    space, alpha = objective.parameters.model(theta)
+    rows, starts = objective.blocks[0]
+    K, y = space.kernel(space.warped(space.scaled(pool.features(rows)))), pool.y[rows]
+    A = np.pad(K + np.diag(alpha / pool.weight / pool.weights[rows]), (0, 1), constant_values=1)
+    A[-1, -1], right = 0, np.pad(y, ((0, 1), (0, 0)))
+    for fold in np.split(np.arange(len(rows)), starts[1:-1]):
+        rest = np.delete(np.arange(len(A)), fold)
         predicted = A[np.ix_(fold, rest)] @ np.linalg.solve(A[np.ix_(rest, rest)], right[rest])
-        squares += list(weights[fold] * ((y[fold] - predicted) ** 2).sum(axis=1))
-    with Run() as run:
-        found = Objective(RBF(gamma=1), [block], 0.1, True, False, run)
-    np.testing.assert_allclose(found.row_squares, squares, rtol=1e-8)
+        assert_allclose(found[fold], y[fold] - predicted, atol=1e-8)
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-@pytest.mark.parametrize("intercept", [False, True])
-@pytest.mark.parametrize(("kernel", "power"), KERNELS, ids=repr)
-def test_its_gradient_in_both_precisions(kernel, power, intercept, grouped):
-    blocks = [make_block(150, grouped, 0), make_block(33, grouped, 1)]
+@pytest.mark.parametrize("goal", [Goal(True, 2, 0.5), Goal(False, 1, 0.25)], ids=str)
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+def test_its_gradient_in_both_precisions(kernel, goal, grouped):
     with Run() as run:
+        objective, _, theta = make_objective(kernel, grouped, goal, run)
 
-        def at(point, single=False):
-            return objective(kernel, power, blocks, point, intercept, single, run)
+        def loss(at):
+            return finish(objective.value(at), run).loss
 
-        slopes = [(at(POINT + h).loss - at(POINT - h).loss) / 2e-5 for h in 1e-5 * np.eye(4)]
-        np.testing.assert_allclose(at(POINT).quadratic(False).gradient, slopes, atol=1e-5)
-        tied = at(POINT, single=True).quadratic(True).gradient
-        np.testing.assert_allclose(tied, [sum(slopes[:3]), slopes[3]], atol=0.02)
-        assert at(POINT, single=True).loss == pytest.approx(at(POINT).loss, abs=0.01)
+        loss(theta)
+        rough = finish(objective.slopes(), run)[0]
+        objective._prepare(np.float64)
+        slopes = [(loss(theta + h) - loss(theta - h)) / 2e-6 for h in 1e-6 * np.eye(len(theta))]
+        loss(theta)
+        gradient, curvature = finish(objective.slopes(), run)
+    assert_allclose(gradient, slopes, rtol=1e-5, atol=1e-5)
+    assert_allclose(rough, slopes, rtol=0.01, atol=0.02)
+    assert np.linalg.eigvalsh(curvature).min() > -1e-8

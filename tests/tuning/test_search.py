@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cykrr import KRRModel, KRRModelCV
-from cykrr._tuning import lattice
+from cykrr._tuning import search
 from cykrr.metrics import rmse
 
 pytestmark = pytest.mark.filterwarnings("ignore:the best")
@@ -58,8 +58,8 @@ def test_constant_data(X, y):
 
 @pytest.fixture
 def small_samples(monkeypatch):
-    monkeypatch.setattr(lattice, "FIRST_ROWS", 60)
-    monkeypatch.setattr(lattice, "SEARCH_ROWS", 150)
+    monkeypatch.setattr(search, "WALK_ROWS", 100)
+    monkeypatch.setattr(search, "MOST_STRETCH", 1)
 
 
 @pytest.mark.usefixtures("small_samples")
@@ -71,7 +71,8 @@ def test_many_rows_are_searched_on_samples_and_scored_in_full(cv, groups):
     X, y = make_data(400)
     model = KRRModelCV(["linear", "rbf"], cv=cv, **ONE_SCALE).fit(X, y, groups=groups)
     again = KRRModelCV(model.kernel_, alphas=model.alpha_, cv=cv).fit(X, y, groups=groups)
-    assert model.cv_results_["rmse"].tolist() == [model.best_error_]
+    assert model.cv_results_["kernel"].tolist() in (["rbf"], ["linear", "rbf"])
+    assert model.cv_results_["rmse"][-1] == model.best_error_
     assert model.best_error_ == pytest.approx(again.best_error_)
     assert model.best_error_ < 0.25
 

@@ -13,9 +13,9 @@ from sklearn.model_selection import KFold, RepeatedKFold, TimeSeriesSplit
 import cykrr
 from cykrr import RBF, Kernel, KRRModel, KRRModelCV, Linear, Matern, Sigmoid
 from cykrr._data.problem import read_problem
-from cykrr._methods.state import Settings
+from cykrr._methods.state import FeatureSpace, Settings
 from cykrr._runtime.run import Run
-from cykrr._tuning import banded
+from cykrr._tuning import banded, search
 from cykrr._tuning.banded_errors import Sample
 from cykrr._tuning.crossval import CrossValidation
 from cykrr._tuning.folds import read_plan
@@ -78,7 +78,7 @@ def test_derivatives_are_those_of_the_residuals(name, intercept):
     plan = read_plan(cv, groups, None, None, problem)
     with Run() as run:
         whole = CrossValidation(problem, plan, Settings(intercept, False, "auto", None), run)
-        sample = Sample(whole, len(y), None)
+        sample = Sample(whole, len(y), FeatureSpace(LINEAR_BANDS, None))
         parts = [sample.matrix(part).values for part in LINEAR_BANDS.parts]
         K, targets = 30 * sum(parts), np.arange(2)
         found = sample.errors(K, targets, parts)
@@ -95,8 +95,8 @@ def test_scores_are_those_of_refits(name, per_target):
     weights = np.random.default_rng(0).uniform(0.5, 3, 44)
     cv, groups, pairs = splits(name, 44)
     X = (X - X.mean(axis=0)) / X.std(axis=0)
-    search = KRRModelCV(SEMILINEAR, cv=cv, alpha_per_target=per_target, standardize=False)
-    model = search.fit(X, y, weights, groups=groups)
+    model = KRRModelCV(SEMILINEAR, cv=cv, alpha_per_target=per_target, standardize=False)
+    model.fit(X, y, weights, groups=groups)
     residuals, shares = refitted_residuals(model.best_params_, X, y, weights, pairs)
     expected = np.sqrt(np.average(residuals**2, weights=shares, axis=0).mean())
     assert np.abs(model.cv_results_["rmse"] / expected - 1).min() < 1e-6
@@ -182,12 +182,8 @@ def test_a_grid_of_alphas_is_kept_to(per_target):
 @pytest.mark.parametrize("per_target", [False, True])
 @pytest.mark.parametrize("cv", [None, 3])
 def test_many_rows_are_sampled_and_then_all_scored(cv, per_target, monkeypatch):
-    for name, value in {
-        "FIRST_ROWS": 60,
-        "SHARED_ROWS": (120,) * 2,
-        "TARGET_ROWS": (120,) * 2,
-    }.items():
-        monkeypatch.setattr(banded, name, value)
+    monkeypatch.setattr(banded, "TARGET_ROWS", (120, 120))
+    monkeypatch.setattr(search, "WALK_ROWS", 120)
     X, f, y = semilinear(300)
     model = KRRModelCV(SEMILINEAR, cv=cv, alpha_per_target=per_target).fit(X, y)
     assert rmse(model.predict(X), f) < 0.04
@@ -199,14 +195,14 @@ def test_many_rows_are_sampled_and_then_all_scored(cv, per_target, monkeypatch):
 @pytest.mark.parametrize("per_target", [False, True])
 def test_the_search_keeps_to_max_memory(per_target):
     X, f, y = semilinear(900)
-    search = KRRModelCV(SEMILINEAR, alpha_per_target=per_target, max_memory="20MB")
-    search.fit(X[:30], y[:30])  # imports what it needs
+    model = KRRModelCV(SEMILINEAR, alpha_per_target=per_target, max_memory="20MB")
+    model.fit(X[:30], y[:30])  # imports what it needs
     tracemalloc.start()
-    search.fit(X, y)
+    model.fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6
-    assert rmse(search.predict(X), f) < 0.03
+    assert rmse(model.predict(X), f) < 0.03
 
 
 def test_a_product_learns_its_scales_and_keeps_its_origin():

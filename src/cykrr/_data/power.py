@@ -9,7 +9,7 @@ import numpy as np
 
 from cykrr._types import Array
 
-type PerTarget = float | tuple[float, ...]
+type PerTarget = Any  # kept as a float, or a tuple of one for each target
 
 
 class _Arrays(NamedTuple):
@@ -24,7 +24,7 @@ class _Arrays(NamedTuple):
 
 @dataclass(frozen=True)
 class Power:
-    """A model's `transform`: it is fitted to (y + shift)^exponent, and predicts y.
+    """A model's `target_transform`: it is fitted to (y + shift)^exponent, and predicts y.
 
     Each parameter is one number, or one for each target.
 
@@ -43,7 +43,7 @@ class Power:
     Examples
     --------
     >>> from cykrr import KRRModel, Power
-    >>> model = KRRModel("linear", 1e-9, fit_intercept=True, transform=Power(0))
+    >>> model = KRRModel("linear", 1e-9, fit_intercept=True, target_transform=Power(0))
     >>> model.fit([[0], [1], [2]], [1, 10, 100]).predict([[3]]).round(2)
     array([1000.])
     """
@@ -75,6 +75,7 @@ class Power:
         return _Arrays(*np.broadcast_arrays(*asdict(self).values()))
 
     def to_json(self) -> dict[str, Any]:
+        """The parameters, as a model file holds them."""
         return asdict(self)
 
     def _curve(self, y: Array) -> tuple[Array, Array]:

@@ -70,10 +70,7 @@ class Regressor(Attributes, ABC):
         """Run a fit and log it. The state is replaced only if it succeeds."""
         try:
             with self._lock(), self._run() as run:
-                state = fit(self._settings(), run)
-                if hasattr(self, "_left_out_rows") and not state.searched:
-                    state = state.as_searched(on_random_rows=self._left_out_rows)
-                self._fitted = state
+                self._fitted = state = fit(self._settings(), run)
         except Exception as error:
             logger.error("fit failed: %s", error)
             raise

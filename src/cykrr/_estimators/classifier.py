@@ -10,6 +10,7 @@ lazy from sklearn.utils import ClassifierTags
 
 from cykrr._data.classes import Classes, as_class_labels
 from cykrr._data.validation import as_floats, as_weights, is_dask
+from cykrr._data.warp import Warp
 from cykrr._estimators.attributes import not_fitted
 from cykrr._estimators.base import Regressor
 from cykrr._estimators.class_splits import class_splits
@@ -77,6 +78,7 @@ standardize, encode, solver, n_centers, max_memory, n_threads, random_state, pro
         fit_intercept: Switch = "auto",
         standardize: Switch = "auto",
         encode: bool = True,
+        warp: Switch | Warp | None = "auto",
         solver: str = "auto",
         n_centers: int | None = None,
         max_memory: float | str | None = None,
@@ -96,6 +98,7 @@ standardize, encode, solver, n_centers, max_memory, n_threads, random_state, pro
         self.fit_intercept = fit_intercept
         self.standardize = standardize
         self.encode = encode
+        self.warp = warp
         self.solver = solver
         self.n_centers = n_centers
         self.max_memory = max_memory
@@ -145,7 +148,10 @@ standardize, encode, solver, n_centers, max_memory, n_threads, random_state, pro
             held_weights = by_class[held_codes]
             held_rows = validation[0], classes.targets(held_codes)
 
-        search = KRRModelCV(**{name: getattr(self, name) for name in KRRModelCV().get_params()})
+        # Indicators of classes have no skew to mend, and a rare class is no outlier.
+        search = KRRModelCV(
+            **{name: getattr(self, name, None) for name in KRRModelCV().get_params()}
+        )
         search.set_params(cv=class_splits(self.cv, codes, weights, groups))
         search.fit(X, classes.targets(codes), weights, groups=groups, validation=held_rows)
         self._fitted = Fitted(

@@ -1,21 +1,25 @@
 """Kernel ridge regression that chooses its own parameters."""
 
+import re
+import reprlib
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cykrr._data.power import Power
 from cykrr._data.problem import Problem, read_problem
+from cykrr._data.targets import Outliers
+from cykrr._data.warp import Warp
 from cykrr._estimators.base import Regressor
 from cykrr._estimators.model import KRRModel
 from cykrr._fitted.calibration import calibration_of
 from cykrr._fitted.storage import Saved
 from cykrr._methods.state import State
 from cykrr._runtime.run import Run
-from cykrr._tuning import Results, SearchOptions, error_surface, tune
+from cykrr._tuning import EXTRAS, Results, SearchOptions, error_surface, tune
 from cykrr._types import Array, Input, Output, Seed, TableLike
 from cykrr.kernels import Kernel
 
@@ -28,15 +32,15 @@ CHOSEN = ("kernel", "alpha", "fit_intercept", "standardize")  # always in `best_
 class KRRModelCV(Regressor):
     """Chooses a model by cross-validation, and then acts as that model fitted to all rows.
 
-    With no arguments it settles the kernel, the scaling, a scale for each feature where that
-    helps, and alpha. With `gammas` or `alphas`, every "auto" means the RBF kernel or False, since
+    With no arguments it settles the kernel, a scale and a warp for each feature, a power of the
+    targets, and alpha. With `gammas` or `alphas`, every "auto" means the RBF kernel or False, since
     a grid's numbers have units.
 
     Parameters
     ----------
     kernel : str, Kernel, callable or a list of them, default "auto"
-        The candidates, each as for `KRRModel`. "auto" tries the Laplacian, Matérn, RBF and linear
-        kernels.
+        The candidates, each as for `KRRModel`. "auto" tries sums of a smooth kernel and a rougher
+        one, and the linear kernel.
     gammas : array-like, optional
         Scales to try for each kernel that has none of its own. By default they are searched.
     alphas : array-like, optional
@@ -49,7 +53,7 @@ class KRRModelCV(Regressor):
     pct_close : float, default 0.1
         The relative error below which the `accuracy` columns count a row as right.
     per_feature : bool or "auto", default "auto"
-        Whether a distance kernel may learn a scale for each feature.
+        Whether distance kernels learn a scale for each feature. "auto" does, up to 2,000.
     alpha_per_target : bool, default False
         Whether each target gets an alpha of its own.
     fit_intercept : bool or "auto", default "auto"
@@ -59,6 +63,10 @@ class KRRModelCV(Regressor):
         they are, or the kernel has a scale of its own.
     encode : bool, default True
         Whether a data frame's text, categories, dates and blanks become features.
+    warp, target_transform, outliers : bool or "auto", default "auto"
+        Whether to learn a warp of skewed features, a power of skewed targets, and which targets are
+        wrong. "auto" does, unless there is a grid or a given `kernel`. Each also takes the value
+        that `KRRModel` does.
     solver, n_centers, max_memory, n_threads, random_state, progress
         As for `KRRModel`.
 
@@ -78,7 +86,7 @@ class KRRModelCV(Regressor):
 
     _results: Results | None = None
     _seed: int | None = None  # the one that the fit used
-    _left_out_rows = False  # whether the search held out random rows, as a plain model does
+    _wrong: Outliers | None = None
 
     def __init__(
         self,
@@ -94,6 +102,9 @@ class KRRModelCV(Regressor):
         fit_intercept: Switch = "auto",
         standardize: Switch = "auto",
         encode: bool = True,
+        warp: Switch | Warp | None = "auto",
+        target_transform: Switch | Power | None = "auto",
+        outliers: Switch | Outliers | None = "auto",
         solver: str = "auto",
         n_centers: int | None = None,
         max_memory: float | str | None = None,
@@ -112,6 +123,9 @@ class KRRModelCV(Regressor):
         self.fit_intercept = fit_intercept
         self.standardize = standardize
         self.encode = encode
+        self.warp = warp
+        self.target_transform = target_transform
+        self.outliers = outliers
         self.solver = solver
         self.n_centers = n_centers
         self.max_memory = max_memory
@@ -151,26 +165,12 @@ class KRRModelCV(Regressor):
             problem = _read_rows(X, y, sample_weight, self.n_centers, self.encode)
             state, self._results = tune(problem, options, run, groups, validation)
             self._seed = run.random_state
-            self._left_out_rows = self.cv is None and groups is None and validation is None
+            self._wrong = {row: _targets(problem.data.y[row]) for row in state.outliers}
             return state
 
         self._fit(search)
-        for message in _edges(self._found):
+        for message in _edges(self._found) + _wrong_targets(self._found, self._wrong):
             warnings.warn(message, stacklevel=2)
-        return self
-
-    def partial_fit(
-        self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None
-    ) -> Self:
-        """As `KRRModel.partial_fit`, with what the search chose held fixed.
-
-        Intervals keep the search's calibration. If that had no `cv`, `groups` or `validation`,
-        they are calibrated anew once the rows have doubled.
-        """
-        state = super().partial_fit(X, y, sample_weight)._state
-        has_doubled = state.n_rows >= 2 * len(self._found.predictions)
-        if self._left_out_rows and has_doubled and state.calibration:
-            self._fitted = replace(state, calibration=None)
         return self
 
     def _saved(self) -> Saved:
@@ -183,14 +183,14 @@ class KRRModelCV(Regressor):
     def __repr__(self) -> str:
         if self._results is None or self._fitted is None:
             return super().__repr__()
-        kernel, chosen = self._state.space.kernel, self.best_params_
-        name = repr(self.kernel_)
-        if isinstance(kernel._gamma, tuple):
-            name = repr(kernel._with(gamma=1.0)).replace("gamma=1.0", "gamma=[...]")
+        chosen = self.best_params_
+        name = re.sub(r"gamma=\(.*?\)", "gamma=[...]", repr(self.kernel_))
+        name = re.sub(r"[\d.e-]+(?= \* )", lambda weight: f"{float(weight[0]):.3g}", name)
+        extras = "".join(f", with {each}" for each in EXTRAS if each in chosen)
         alpha = "[...]" if self._found.options.alpha_per_target else f"{chosen['alpha']:.3g}"
         return (
             f"{super().__repr__()} <chose {name}, alpha={alpha}, "
-            f"standardize={chosen['standardize']}, fit_intercept={chosen['fit_intercept']}>"
+            f"standardize={chosen['standardize']}, fit_intercept={chosen['fit_intercept']}{extras}>"
         )
 
     def _model_params(self) -> dict[str, Any]:
@@ -203,6 +203,9 @@ class KRRModelCV(Regressor):
             "random_state": self._seed,
             "fit_intercept": state.fit_intercept,
             "standardize": state.space.scaling is not None,
+            "warp": state.space.warp,
+            "target_transform": state.transform,
+            "outliers": self._wrong or None,
         }
 
     @property
@@ -223,9 +226,12 @@ class KRRModelCV(Regressor):
 
     @property
     def gamma_(self) -> Output:
-        """The chosen scale: a number, an array of one per feature, or None if there is none."""
+        """The chosen scale: a number, an array of one per feature, or None if there is none.
+
+        The parts of an automatic sum share their features' relative scales. These are the first's.
+        """
         kernel = self._state.space.kernel
-        gamma = kernel._gamma
+        gamma = self._found.candidate.with_kernel(kernel).gamma
         if gamma is None or not (self._found.options.per_feature or isinstance(gamma, tuple)):
             return gamma
         columns = getattr(kernel, "columns", None)
@@ -284,13 +290,27 @@ def _read_rows(X: Input, y: Input, weights: Input, n_centers: int | None, encode
     return read_problem(X, y, weights, encode=encode)
 
 
+def _targets(row: Array) -> float | tuple[float, ...]:
+    return tuple(row.tolist()) if len(row) > 1 else row.item()
+
+
+def _wrong_targets(found: Results, wrong: Outliers | None) -> list[str]:
+    if not (wrong and "outliers" in found.options.learns):
+        return []
+    return [
+        f"left out {len(wrong):,} of the rows, whose targets are far from what all the others "
+        f"predict: {reprlib.repr(list(wrong))}, counted from 0. outliers_ lists them. If they are "
+        "right, pass outliers=False."
+    ]
+
+
 def _edges(found: Results) -> list[str]:
     """A warning for each of the caller's grids that may stop short of the best value."""
     winner, options = found.candidate, found.options
     assert winner.alphas is not None
     messages = []
     for name, grid, chosen in (
-        ("gamma", options.gammas, [winner.space.kernel._gamma] if winner.is_open else []),
+        ("gamma", options.gammas, [winner.gamma] if winner.is_open else []),
         ("alpha", options.alphas, winner.alphas.tolist()),
     ):
         values = [] if grid is None else sorted(set(grid.tolist()))

@@ -67,7 +67,7 @@ def streamed_space(kernel: Kernel, stream: Stream, standardize: bool) -> Feature
     return FeatureSpace(kernel._resolved(stream.source.n_features), scaling)
 
 
-def _with_warp(space: FeatureSpace, warp: Warp | None, width: int, sparse: bool) -> FeatureSpace:
+def with_warp(space: FeatureSpace, warp: Warp | None, width: int, sparse: bool) -> FeatureSpace:
     if warp is None:
         return space
     if reason := "X is sparse" if sparse else space.kernel._refusal("standardize"):
@@ -132,7 +132,7 @@ def _fit_whole(
 ) -> State:
     data, layout = problem
     space = make_space(kernel._by_name(layout.labels), data, settings.standardize, run)
-    space = _with_warp(space, settings.warp, layout.n_features, not isinstance(data.X, np.ndarray))
+    space = with_warp(space, settings.warp, layout.n_features, not isinstance(data.X, np.ndarray))
     return fit_problem(space, problem, alpha, settings, run)
 
 
@@ -147,7 +147,7 @@ def _fit_source(
         return _fit_whole(Problem(data, layout), kernel, alpha, settings, run)
     stream = Stream(source, summary)
     space = streamed_space(kernel._by_name(layout.labels), stream, settings.standardize)
-    space = _with_warp(space, settings.warp, layout.n_features, summary.sparse)
+    space = with_warp(space, settings.warp, layout.n_features, summary.sparse)
     return method.fit_stream(space, stream, layout, alphas, settings, run)
 
 

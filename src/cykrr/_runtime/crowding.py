@@ -12,7 +12,6 @@ import os
 import sys
 import threading
 import time
-
 lazy import resource
 
 from cykrr import _platform
@@ -20,7 +19,9 @@ from cykrr._runtime.simd import core
 
 TURN_SECONDS = 0.02  # a thread that shares its core is preempted at least this often
 LOST_CORES = 0.25  # such a thread loses half a core; the system's own chores take far less
-KEPT_SECONDS = 1.0  # then workers spin again, since only that shows whether the crowd is still there
+KEPT_SECONDS = (
+    1.0  # then workers spin again, since only that shows whether the crowd is still there
+)
 
 
 def _usage() -> tuple[float, float, int]:

@@ -34,13 +34,28 @@ def solve_shifts(
 def measure_errors(
     residuals: Array, y: Array, weights: Array, pct_close: float, out: Array, threads: int
 ) -> None: ...
-def weight_slopes(
-    formula: Formula,
-    columns: Array,
-    sums: Array,
-    M: Reals,
-    c: Array,
-    traces: Array,
-    products: Array,
-    threads: int,
-) -> None: ...
+
+class Trial:
+    def __init__(
+        self, factors: list[tuple[Formula, float, int, int, int, int]], scales: Array, shares: Array
+    ) -> None: ...
+
+class BlockFit:
+    log_determinant: float
+    flops: float
+    work_bytes: int
+    def __init__(
+        self,
+        columns: Array,
+        features: int,
+        weights: Array,
+        starts: Index,
+        intercept: bool,
+        arrays: tuple[Reals, ...],
+    ) -> None: ...
+    def ask_fit(self, trial: Trial) -> None: ...
+    def ask_slopes(
+        self, by_determinant: float, by_fit: float, by_information: float, stiffness: Array
+    ) -> None: ...
+
+def run_fits(fits: list[BlockFit], threads: int) -> None: ...

@@ -9,11 +9,11 @@ is equation 5.13 of Rasmussen and Williams, "Gaussian Processes for Machine Lear
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cykrr._data.scaling import Scaling, column_moments
+from cykrr._data.scaling import column_moments
 from cykrr._data.summary import stack_rows
 from cykrr._methods.intercept import Intercept
 from cykrr._methods.state import FeatureSpace
@@ -78,7 +78,7 @@ def _inverse(A: Array, shift: float, run: Run) -> Array:
     return inverse.T
 
 
-def _bundles(folds: Folds) -> Iterator[tuple[Index, Array]]:
+def _bundles(folds: Folds) -> Iterator[tuple[Index, Any]]:
     """The rows of each run of folds, and whether each pair of them shares a fold."""
     for first, last in pairwise(folds.starts[folds.bundles(BUNDLE_ROWS)]):
         numbers = folds.numbers[first:last]
@@ -99,7 +99,7 @@ def _fits(folds: Folds, active: Index) -> list[_Fit]:
 
 
 def _moves(
-    S: Reals, c: Reals, held: Index, together: Array, changes: list[Reals], run: Run
+    S: Reals, c: Reals, held: Index, together: Any, changes: list[Reals], run: Run
 ) -> Iterator[Reals]:
     """For each change, the (held, targets) values of dr, by the cheaper order of the products."""
     if c.shape[1] < len(held) and together.all():
@@ -116,13 +116,13 @@ def _moves(
 class Sample:
     """At most `size` rows to train on, with their folds and standardised targets."""
 
-    def __init__(self, whole: CrossValidation, size: int, scaling: Scaling | None) -> None:
+    def __init__(self, whole: CrossValidation, size: int, space: FeatureSpace) -> None:
         cv = whole.sample(size)
         if not cv.held[0].size:  # the sample fell within one fold
             cv = replace(cv, plan=leave_one_out(len(cv.data.y)))
         data, plan = cv.data, cv.scored
         self.run = cv.run
-        self._scaling = scaling
+        self._space = space
         self._intercept = bool(cv.settings.fit_intercept)
         active = np.arange(len(data.y))[data.active]
         self._X = cv.rows(active)
@@ -151,7 +151,7 @@ class Sample:
         return np.asarray(residuals * self._units[:, None] / self._held_roots)
 
     def matrix(self, kernel: Kernel) -> Matrix:
-        K = finite(FeatureSpace(kernel._as_sum(), self._scaling).basis(self._X).square(self.run))
+        K = finite(replace(self._space, kernel=kernel._as_sum()).basis(self._X).square(self.run))
         largest = max(K.max(), -K.min()) or 1.0  # so that no square overflows
         roots = self._roots / self._roots.max()
         K *= roots / largest

@@ -1,139 +1,186 @@
-"""Each of the caller's kernels in each scaling, and the natural size of its gamma and alpha."""
+"""The kernels that compete, each in each scaling, and what they leave open."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from cykrr._data.problem import Problem, Stream
 from cykrr._data.validation import Data
-from cykrr._methods.choose import make_space, streamed_space
+from cykrr._methods.choose import make_space, streamed_space, with_warp
 from cykrr._methods.state import FeatureSpace
-from cykrr._operators.basis import row_bytes
 from cykrr._runtime.run import Run
-from cykrr._tuning import composites
-from cykrr._tuning.crossval import CrossValidation
 from cykrr._tuning.options import SearchOptions
-from cykrr._types import Array, Index, Input
-from cykrr.kernels import Kernel
+from cykrr._types import Array
+from cykrr.kernels import RBF, Kernel, Laplacian, Matern
 from cykrr.kernels.catalog import as_kernel
+from cykrr.kernels.interface import Scale
 
-SAMPLE_ROWS = 100  # their 4,950 pairs give a median within a few percent
-LEAST_SAMPLE = 6
-SAMPLE_COPIES = 8  # selected, scaled and packed, in half of the budget
+# What "auto" tries. The smoother a sum, the worse it fares on unusual rows, so it must win by this
+# much, in the logarithm of its error times the root of the rows.
+SUMS = {
+    Matern(1.5) + Laplacian(): 0,
+    Matern(0.5) + Laplacian(): 0,
+    RBF() + Laplacian(): 0.7,
+    RBF() + Matern(2.5): 1.4,
+}
+UNSCALED_MARGIN = 0.5  # likewise, so that the units of X count only where they clearly help
+LINE_ROWS = 8  # about so few cannot show that a function is a straight line
 FEW_FEATURES = 20  # whose scales are learned so surely that their units have nothing to add
-MOST_FEATURES = 500  # that get a scale each, unless the caller insists
-UNSCALED_HANDICAP = 1.02  # so that the units of X count only where they clearly help
+MOST_FEATURES = 2000  # that get a scale each: a step takes time in their cube
+CURVATURE_BYTES = 160  # for each pair of them
+
+
+def innermost(kernel: Kernel) -> list[Kernel]:
+    """The parts that have no parts, from left to right."""
+    found: list[Kernel] = []
+    kernel._mapped(lambda part: found.append(part) or part)  # type: ignore[func-returns-value]
+    return found
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A kernel and a scaling, with the best gamma and alphas that are known for them so far."""
+    """A kernel and a scaling, with the best parameters that are known for them so far."""
 
     given: Any  # the entry of `kernel`, as the caller wrote it
+    opened: tuple[bool, ...]  # for each innermost part, whether its scale is searched
+    per_feature: bool  # whether those that can learn a scale for each feature
+    is_auto: bool
+    handicap: float  # multiplies its error when it is ranked
     space: FeatureSpace
-    is_open: bool  # whether gamma is to be searched
-    per_feature: bool = False  # whether it may learn a scale for each feature
-    handicap: float = 1.0  # multiplies its error when it is ranked
     alphas: Array | None = None  # (targets,)
-    optimism: float = 1.0  # its error on new rows, over that on the rows that set its scales
-    expected_errors: Array | float = np.inf  # for each target, of the fit that set them
+    optimism: float = 1.0  # its error on new rows, over that on the rows that set its parameters
 
-    def optimism_at(self, errors: Array) -> float:
-        """For a fit with these held-out errors. Scales add no more than their own fit's error."""
-        with np.errstate(all="ignore"):
-            return float(np.fmin(self.optimism, 1 + np.fmax.reduce(self.expected_errors / errors)))
+    @property
+    def is_open(self) -> bool:
+        """Whether it has one gamma, which `gammas` would set."""
+        return self.opened == (True,) and self.space.kernel._has_gamma
 
-    def at(self, gamma: Input) -> FeatureSpace:
-        return FeatureSpace(self.space.kernel._with(gamma=gamma), self.space.scaling)
+    @property
+    def is_sum(self) -> bool:
+        return len(self.opened) > 1 and len(self.space.kernel._as_sum().parts) > 1
 
-    def natural_gamma(self, cv: CrossValidation) -> float:
-        """The gamma that scales the median distance or dot product of two rows to 1."""
-        rows = self.space.encode(cv.rows(sample_rows(cv, SAMPLE_ROWS)))
-        return self.space.kernel._natural_gamma(rows, cv.run)
+    @property
+    def gamma(self) -> Scale | None:
+        """As it is reported: that of the first part of an automatic sum."""
+        kernel = self.space.kernel
+        gamma = (innermost(kernel)[0] if self.is_auto else kernel)._gamma
+        has_one = isinstance(gamma, tuple) and any(self.opened) and not self.per_feature
+        return float(np.max(gamma or 0)) if has_one else gamma  # constant columns have 0
+
+    def with_kernel(self, kernel: Kernel) -> Self:
+        return replace(self, space=replace(self.space, kernel=kernel))
+
+    def sharpened(self, factor: float) -> Self:
+        """With each open length divided by this."""
+        opened = iter(self.opened)
+
+        def change(part: Kernel) -> Kernel:
+            if not next(opened):
+                return part
+            return part._with(gamma=(np.array(part._gamma) * factor**part._length_power).tolist())
+
+        return self.with_kernel(self.space.kernel._mapped(change))
 
 
-def sample_rows(cv: CrossValidation, count: int) -> Index:
-    """Some active rows, in no step with any period of theirs; fewer if they are too wide."""
-    while count > LEAST_SAMPLE and not cv.run.fits(SAMPLE_COPIES * count * row_bytes(cv.data.X)):
-        count //= 2
-    rows = np.arange(len(cv.data.y))[cv.data.active]
-    return np.random.default_rng(0).choice(rows, min(len(rows), count), replace=False)
-
-
-def natural_alpha(space: FeatureSpace, cv: CrossValidation) -> float:
-    """The alpha whose ridge is as large as a typical kernel value."""
-    index = sample_rows(cv, SAMPLE_ROWS)
-    value = space.kernel._typical_value(space.encode(cv.rows(index)), index, cv.run)
-    return float(np.median(cv.trained[1])) * value
-
-
-def _is_open(given: object, kernel: Kernel, options: SearchOptions) -> bool:
+def _opened(given: object, kernel: Kernel, options: SearchOptions) -> tuple[bool, ...]:
     is_default = options.gammas is not None and kernel._gamma == kernel._default_gamma
-    return kernel._has_gamma and (isinstance(given, str) or kernel._gamma is None or is_default)
+    if kernel._has_gamma and (isinstance(given, str) or is_default):
+        return (True,)
+    return tuple(part._has_gamma and part._gamma is None for part in innermost(kernel))
 
 
-def _scalings(kernel: Kernel, is_open: bool, options: SearchOptions, X: Any) -> tuple[bool, ...]:
+def _scalings(kernel: Kernel, opened: tuple[bool, ...], is_learned: bool, X: Any) -> list[bool]:
     """The values of `standardize` to try, the preferred one first."""
-    if options.standardize is not None:
-        return (options.standardize,)
-    is_dense = isinstance(X, np.ndarray)
-    needs = ["standardize"] if is_dense else ["standardize", "standardize_sparse"]
-    if any(map(kernel._refusal, needs)):
-        return (False,)
-    if not (is_open or kernel._is_linear):
-        return composites.scalings(kernel)
-    learns = options.per_feature is not False and X.shape[1] <= FEW_FEATURES
-    return (True,) if learns or X.shape[1] == 1 else (True, False)
+    needs = ["standardize"] if isinstance(X, np.ndarray) else ["standardize", "standardize_sparse"]
+    closed = [part for part, each in zip(innermost(kernel), opened, strict=True) if not each]
+    has_units = any(part._has_gamma or not part._is_built_in for part in closed)
+    if has_units or any(map(kernel._refusal, needs)):
+        return [False]
+    if closed and len(opened) > 1:  # an intercept makes up for centring a term, but not a factor
+        return [True, False] if len(opened) > len(kernel._as_sum().parts) else [True]
+    if closed and not kernel._is_linear:
+        return [False]
+    return [True] if X.shape[1] <= (FEW_FEATURES if is_learned else 1) else [True, False]
 
 
 def _spaces(
-    pairs: list[tuple[Kernel, bool]], data: Data, n_centers: int | None, run: Run
+    pairs: list[tuple[Kernel, bool]], data: Data, options: SearchOptions, run: Run
 ) -> list[FeatureSpace]:
     """For each kernel, and whether it is standardised."""
+    n_centers, warp = options.settings.n_centers, options.settings.warp
     if n_centers is not None and n_centers < data.n_active:
         stream = Stream.of(data, run, measure_X=any(scaled for _, scaled in pairs))
-        return [streamed_space(kernel, stream, scaled) for kernel, scaled in pairs]
-    spaces = [make_space(kernel, data, scaled, run) for kernel, scaled in pairs]
-    for space in spaces:
-        space.kernel._encoded(data.X)  # rows that a kernel refuses are an error, not a score
-    return spaces
+        spaces = [streamed_space(kernel, stream, scaled) for kernel, scaled in pairs]
+    else:
+        spaces = [make_space(kernel, data, scaled, run) for kernel, scaled in pairs]
+        for space in spaces:
+            space.kernel._encoded(data.X)  # rows that a kernel refuses are an error, not a score
+    is_sparse = hasattr(data.X, "nnz")
+    return [with_warp(space, warp, data.X.shape[1], is_sparse) for space in spaces]
 
 
-def _check(kernels: list[Kernel], options: SearchOptions) -> None:
+def _takes_scales(kernel: Kernel) -> bool:
+    return not all(part._refusal("per_feature") for part in innermost(kernel))
+
+
+def _check(kernels: list[Kernel], options: SearchOptions, n_features: int, n_targets: int) -> None:
     for kernel in kernels if options.settings.n_centers else ():
         kernel._require("n_centers")
     names = {kernel.name for kernel in kernels}
-    if "precomputed" in names and len(names) > 1:
-        raise ValueError("'precomputed' cannot be listed with other kernels: they need features")
-    if options.per_feature and all(kernel._refusal("per_feature") for kernel in kernels):
+    if "precomputed" in names and (len(names) > 1 or options.learns):
+        other = "other kernels" if len(names) > 1 else f"{min(options.learns)}=True"
+        raise ValueError(f"'precomputed' cannot be listed with {other}: they need features")
+    if options.per_feature and not any(map(_takes_scales, kernels)):
         kernels[0]._require("per_feature")
+    has_bands = options.alpha_per_target and n_targets > 1 and options.kernels
+    if has_bands and options.settings.n_centers and "sum" in names:
+        raise ValueError(
+            "alpha_per_target gives each target its own weights in the sum, which does not work "
+            "with n_centers. Leave out one or the other."
+        )
+    if options.per_feature and n_features > MOST_FEATURES:
+        raise ValueError(
+            f"per_feature takes at most {MOST_FEATURES:,} features, but X has {n_features:,}. "
+            "Leave it out, or use fewer."
+        )
+
+
+def _entries(options: SearchOptions, n: int) -> list[tuple[Any, float]]:
+    """Each kernel as it is given, and the logarithm of its handicap."""
+    if options.kernels:
+        return [(each, 0) for each in options.kernels]
+    sums = [(kernel, margin / math.sqrt(n)) for kernel, margin in SUMS.items()]
+    return sums if options.settings.n_centers else [*sums, ("linear", (LINE_ROWS / n) ** 2)]
 
 
 def read_candidates(options: SearchOptions, problem: Problem, run: Run) -> list[Candidate]:
-    data, X = problem.data, problem.data.X
-    kernels = [as_kernel(given)._by_name(problem.layout.labels) for given in options.kernels]
-    _check(kernels, options)
-    pairs, entries = [], []
-    for given, kernel, own in zip(options.kernels, kernels, options.handicaps, strict=True):
-        is_open = _is_open(given, kernel, options)
-        per_feature = options.per_feature
-        if per_feature is None:
-            per_feature = is_open and X.shape[1] <= MOST_FEATURES
-        per_feature = per_feature and not kernel._refusal("per_feature")
-        for place, scaled in enumerate(_scalings(kernel, is_open, options, X)):
-            pairs.append((kernel, scaled))
-            handicap = own * UNSCALED_HANDICAP**place
-            entries.append(
-                partial(
-                    Candidate, given, is_open=is_open, per_feature=per_feature, handicap=handicap
-                )
+    data, d = problem.data, problem.data.X.shape[1]
+    entries = _entries(options, data.n_active)
+    kernels = [as_kernel(given)._by_name(problem.layout.labels) for given, _ in entries]
+    _check(kernels, options, d, data.y.shape[1])
+    has_room = d <= MOST_FEATURES and run.fits(CURVATURE_BYTES * d**2)
+    pairs, makers = [], []
+    for (given, margin), kernel in zip(entries, kernels, strict=True):
+        opened = _opened(given, kernel, options)
+        is_learned = has_room and options.per_feature is not False and _takes_scales(kernel)
+        scalings = [options.standardize]
+        if options.standardize is None:
+            scalings = [*_scalings(kernel, opened, is_learned, data.X)]
+        for place, scaled in enumerate(scalings):
+            # Scales for each feature would forget the units of X, which an unscaled rival keeps.
+            per_feature = is_learned and any(opened) and not place
+            handicap = math.exp(margin + place * UNSCALED_MARGIN / math.sqrt(data.n_active))
+            pairs.append((kernel, bool(scaled)))
+            makers.append(
+                partial(Candidate, given, opened, per_feature, not options.kernels, handicap)
             )
-    spaces = zip(entries, _spaces(pairs, data, options.settings.n_centers, run), strict=True)
-    candidates = [entry(space=space) for entry, space in spaces]
+    spaces = zip(makers, _spaces(pairs, data, options, run), strict=True)
+    candidates = [make(space) for make, space in spaces]
     if options.gammas is not None and not any(each.is_open for each in candidates):
-        shown = options.kernels if len(kernels) > 1 else options.kernels[0]
+        shown = options.kernels if len(kernels) > 1 else entries[0][0]
         raise ValueError(
             f"kernel={shown!r} would ignore gammas: it has no gamma, or a gamma of its own. "
             "Leave out one or the other."

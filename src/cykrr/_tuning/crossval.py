@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cykrr._data.problem import Problem
+from cykrr._data.targets import Treatment
 from cykrr._data.validation import Data, as_rows
 from cykrr._methods.choose import choose_method, fit_problem
 from cykrr._methods.state import FeatureSpace, Method, Settings, State
@@ -80,6 +81,13 @@ class CrossValidation:
         problem = self.problem._replace(data=replace(self.data, weights=weights))
         return replace(self, problem=problem)
 
+    def treated(self, treatment: Treatment) -> CrossValidation:
+        """With the targets as they will be fitted."""
+        plan, problem = self.plan, self.problem._replace(data=treatment.of(self.data))
+        if isinstance(plan, Validation) and treatment.transform:
+            plan = plan._replace(y=treatment.transform.forward(plan.y))
+        return replace(self, problem=problem, plan=plan)
+
     def without(self, folds: Folds, fold: int) -> CrossValidation:
         """The one that trains as this fold does, and validates on its rows."""
         data, rows = self.data, folds.rows[folds.span(fold)]
@@ -113,7 +121,7 @@ class CrossValidation:
             rank = min(n, rank)
             fits = rank <= EXACT_ROWS and run.fits(costs.memory("cholesky", rank, 0))
         size = min(MOST_HELD_ROWS, int(HELD_SHARE * n))
-        return self if fits else replace(self, plan=self.scored.merged_sample(size, run.rng()))
+        return self if fits else replace(self, plan=self.scored.merged(size, run.rng()))
 
     def active_data(self) -> Data:
         """A checked copy of the rows of positive weight."""

@@ -15,6 +15,9 @@ from cykrr._data.validation import as_columns, as_matrix, as_targets
 from cykrr._types import Array, Index, Input, Rows
 from cykrr.errors import ShapeMismatchError
 
+FEW_FOLDS = 6  # up to here, a fit for each fold costs less than blocks of one fit's inverse
+ENOUGH_GROUPS = 30  # to show how groups differ
+
 
 class Validation(NamedTuple):
     """Rows that are scored and never trained on, in the caller's units."""
@@ -87,12 +90,18 @@ class Folds:
         firsts = np.unique(self.starts[:-1] // size, return_index=True)[1]
         return np.append(firsts, len(self))
 
-    def merged_sample(self, size: int, rng: np.random.Generator) -> Folds:
-        """One fold, made of random folds that have about `size` rows together."""
+    def merged(self, size: int, rng: np.random.Generator) -> Folds:
+        """One fold, made of random folds that have about `size` rows together.
+
+        If those would be too few to speak for the rest, all are dealt into a few folds instead.
+        """
         order = rng.permutation(len(self))
-        order = order[self.sizes[order] <= max(size, self.sizes.min())]
-        count = max(1, int(np.searchsorted(self.sizes[order].cumsum(), size, "right")))
-        return Folds.of([self.only(np.isin(np.arange(len(self)), order[:count])).rows])
+        order = order[self.sizes[order] <= size]
+        chosen = order[self.sizes[order].cumsum() <= size]
+        if len(chosen) >= min(ENOUGH_GROUPS, size):
+            return Folds.of([self.only(np.isin(np.arange(len(self)), chosen)).rows])
+        dealt = _group_k_fold(min(FEW_FOLDS, len(self)), self.numbers)
+        return Folds(self.rows[dealt.rows], dealt.starts)
 
 
 type Plan = Folds | Validation
@@ -105,7 +114,7 @@ def _read_validation(validation: Any, problem: Problem) -> Validation:
     problem.layout.refuse_ambiguous(validation[0])
     table, _ = problem.layout.queries(validation[0])
     X = as_matrix(table, "X_val")
-    y = as_columns(as_targets(validation[1], X.shape[0], "y_val"))
+    y = as_columns(as_targets(problem.layout.ordered(validation[1]), X.shape[0], "y_val"))
     if y.shape[1] != data.y.shape[1]:
         raise ValueError(f"y_val has {y.shape[1]} targets, but y has {data.y.shape[1]}")
     return Validation(X, y)
@@ -150,12 +159,12 @@ def _k_fold(k: int, copies: Index) -> Folds:
 
 def _group_k_fold(k: int, groups: Index) -> Folds:
     """Groups are dealt, largest first, to the fold with the fewest rows."""
-    check_count(k, groups.max() + 1, "groups")
+    check_count(k, int(groups.max()) + 1, "groups")
     sizes, loads = np.bincount(groups), [(0, fold) for fold in range(k)]
     fold_of = np.empty(len(sizes), np.intp)
     for group in np.argsort(sizes, kind="stable")[::-1]:
         load, fold_of[group] = loads[0]
-        heapq.heapreplace(loads, (load + sizes[group], loads[0][1]))
+        heapq.heapreplace(loads, (load + int(sizes[group]), loads[0][1]))
     return _by_number(fold_of[groups])
 
 

@@ -1,226 +1,185 @@
-"""The loss that sets a distance kernel's scales, with its gradient and curvature.
+"""The loss that sets a kernel's parameters, with its gradient and curvature.
 
-It blends the held-out squared error, which is what counts, with the Gaussian process's restricted
-likelihood, which is less noisy: Rasmussen and Williams, "Gaussian Processes for Machine Learning"
-(2006), section 5.4. The curvature is Gauss and Newton's for the first, and for the second the
-average information of Gilmour, Thompson and Cullis (1995). Neither adds an n³ step.
+It blends the held-out error, which is what counts, with the Gaussian process's restricted
+likelihood, which is less noisy. The curvature is Gauss and Newton's for the first, and the average
+information for the second. Neither adds an n³ step. cython/tuning/block_fit.pxi has the algebra.
 
-Below, P is the matrix that takes y to the coefficients c, and D_f is the derivative of K + ridge by
-parameter f. The parameters are the logarithms of the features' weights and, last, of alpha.
+The methods that compute are generators. Each yields the blocks that have work to do, and goes on
+when `together` or `finish` has had it done, so that many searches share one parallel region.
 """
 
-from functools import cached_property
-from typing import NamedTuple
+import math
+from collections.abc import Generator, Sequence
+from itertools import batched
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from cykrr._methods.intercept import Intercept
-from cykrr._operators.compiled import compiled_basis
-from cykrr._operators.gram import Gram, System
+from cykrr._operators.basis import threads_within
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
-from cykrr._solvers.base import Unsolved
-from cykrr._solvers.cholesky import Cholesky
 from cykrr._tuning.blocks import Block
-from cykrr._types import Array, Precision, Reals, Rows
-from cykrr.kernels import Kernel
+from cykrr._tuning.parameters import Parameters
+from cykrr._types import Array, Precision, Reals
 
-LIKELIHOOD_SHARE = 0.25  # on real tables, 2% less error on new rows than the likelihood alone
-SINGLE_LIMIT = 3000  # on the diagonal of P: up to here, float32 gives the loss within 0.1
-RANGE_ROWS = 50  # whose distances to the others give both medians well enough
-PADDING = 32  # of the rows that `core.weight_slopes` takes
-LEAST_SQUARES = 1e-30  # keeps the logarithm of a perfect fit's error finite
+SINGLE_LIMIT = 3000  # on the diagonal of P K: up to here, float32 gives the loss within 0.1
+PADDING = 64  # rows: the widest strip of the compiled core
+LEAST_ERROR = 1e-30  # keeps the logarithm of a perfect fit's error finite
 
-
-def _pair_sums(kernel: Kernel, X: Rows, run: Run) -> Array:
-    """For each pair of rows, the distance that the kernel's profile takes."""
-    unscaled = core.Formula(kernel._formula().term, core.Profile.POWER, 1, None)
-    return compiled_basis(unscaled, X).square(run)
+type Work[T] = Generator[list[core.BlockFit], None, T]
 
 
-def distance_range(kernel: Kernel, X: Rows, run: Run) -> tuple[float, float]:
-    """The median distance between two rows that differ, and that from a row to its nearest."""
-    sums = _pair_sums(kernel, X, run)[:: 1 + X.shape[0] // RANGE_ROWS]
-    apart = (sums > 0) & np.isfinite(sums)
-    if not apart.any():
-        return 1.0, 1.0
-    usual = float(np.median(sums[apart]))
-    return usual, min(usual, float(np.median(sums.min(axis=1, where=apart, initial=np.inf))))
+def together[T](works: Sequence[Work[T]]) -> Work[list[T]]:
+    """Their results, with their steps taken side by side."""
+    results: dict[int, T] = {}
+    while True:
+        fits = []
+        for number, work in enumerate(works):
+            try:
+                fits += [] if number in results else next(work)
+            except StopIteration as end:
+                results[number] = end.value
+        if len(results) == len(works):
+            return [results[number] for number in range(len(works))]
+        yield fits
 
 
-def _inverse(system: System, dtype: Precision, run: Run) -> tuple[Reals, float]:
-    """A⁻¹, and log det A."""
-    factor = Cholesky.of(system, run, dtype)
-    scale: Reals = (system.scale if dtype is np.float32 else np.ones(system.size)).astype(dtype)
-    inverse: Reals = np.zeros((system.size, system.size), dtype, "F")
-    np.fill_diagonal(inverse, scale)
-    for part in system.gram.columns:
-        panel = inverse[part.start :, part]
-        factor.solve_in_place(panel, run)
-        panel *= scale[part.start :, None]
-        inverse[part, part.stop :] = inverse[part.stop :, part].T
-    log_determinant = factor.log_determinant() - 2 * np.log(scale, dtype=float).sum()
-    return inverse, log_determinant
+def finish[T](work: Work[T], run: Run) -> T:
+    while True:
+        try:
+            fits = next(work)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        flops = max(fit.flops for fit in fits)
+        threads = threads_within(run, len(fits) * flops, max(fit.work_bytes for fit in fits))
+        for some in batched(fits, max(threads, run.batch_size(flops)), strict=False):
+            core.run_fits(list(some), min(threads, len(some)))
 
 
-class BlockFit:
-    """One block's coefficients and held-out residuals. Its rows are scaled already."""
+class Arrays(NamedTuple):
+    """What a `core.BlockFit` reads and writes, all in one precision."""
 
-    def __init__(
-        self, kernel: Kernel, block: Block, alpha: float, intercept: bool, single: bool, run: Run
-    ) -> None:
-        self._kernel, self.block, self._run = kernel, block, run
-        self._ridge = alpha / block.weights
-        system = System(Gram(kernel._basis(block.X)), self._ridge)
-        self._panels = system.gram.columns
-        self._P, self.log_determinant = _inverse(system, np.float32 if single else np.float64, run)
-        self.largest = float((self._P.diagonal() / block.weights).max())
-        if intercept:
-            ones = Intercept.of(self.times(np.ones((system.size, 1))).T)
-            self._add_product(-ones.correction.T, ones.correction, self._P)
-            self.log_determinant += np.log(ones.s.item())
-        sizes = np.diff(block.starts)
-        firsts = block.starts[:-1]
-        self._folds = [firsts[sizes == size, None] + np.arange(size) for size in np.unique(sizes)]
-        own = (self._P[rows[:, :, None], rows[:, None]].astype(float) for rows in self._folds)
-        self._inverses = [1 / P if P.shape[1] == 1 else np.linalg.inv(P) for P in own]
-        self.c = self.times(block.y)
-        self.residuals = self.held_out(self.c)
+    y: Reals
+    mix: Reals  # one mixture of the targets stands for all in the curvature
+    stored: Reals
+    pulls: Reals
+    c: Reals
+    residuals: Reals
+    moments: Reals
+    curvature: Reals
+    P: Reals
+    folds: Reals  # the inverse of each fold's block of P
+    rows: Reals
+    strips: Reals
 
-    def _add_product(self, A: Reals, B: Reals, C: Reals, factor: float = 1) -> None:
-        A, B = A.astype(C.dtype, copy=False), B.astype(C.dtype, copy=False)
-        core.matmul(factor, A, B, 1, C, self._run.threads(C.size * (30 + 2 * len(B))))
+    @classmethod
+    def of(
+        cls, y: Array, table: Array, sums: list[Array], block: Block, size: int, dtype: Precision
+    ) -> Self:
+        def zeros(*shape: int) -> Any:
+            return np.zeros(shape, dtype, "F")
 
-    def times(self, V: Array) -> Array:
-        """P V."""
-        product = np.zeros(V.shape, self._P.dtype, "F")
-        self._add_product(self._P, V, product)
-        return product.astype(float)
-
-    def held_out(self, V: Array) -> Array:
-        """P_gg⁻¹ V_g for each fold g, which turns coefficients into held-out residuals."""
-        solved = np.empty_like(V)
-        for rows, inverses in zip(self._folds, self._inverses, strict=True):
-            solved[rows] = inverses * V[rows] if rows.shape[1] == 1 else inverses @ V[rows]
-        return solved
-
-    def _sensitivity(self, a: Array, by_determinant: float) -> Reals:
-        """M, such that tr(D M) = by_determinant tr(D P) + Σ_g a_gᵀ (P D P)_gg r_g."""
-        P, starts, r = self._P.T, self.block.starts[:-1], self.residuals
-        M = np.zeros_like(self._P)
-        if self.block.has_groups:  # the likelihood has no share
-            for columns in zip(a.T, r.T, strict=True):
-                left, right = (np.add.reduceat(v[:, None] * P, starts) for v in columns)
-                self._add_product(left.T, right, M)
-            return M
-        factors = (a * r).sum(axis=1, keepdims=True).astype(P.dtype)
-        for part in self._panels:  # D is symmetric, so one triangle counts for both
-            right = factors * self._P[:, part]
-            right[part] += by_determinant * np.eye(right.shape[1], dtype=P.dtype)
-            self._add_product(P[part.start :], right, M[part.start :, part], 2)
-            M[part, part] /= 2
-        return M
-
-    def slopes(
-        self, by_residuals: Array, by_determinant: float, by_fit: float, vector: Array
-    ) -> tuple[Array, Array]:
-        """A loss's gradient, and the columns D_f `vector`.
-
-        The arguments are its derivatives by the residuals, by log det, and by yᵀc.
-        """
-        X, run = self.block.X, self._run
-        n, features = X.shape
-        a = self.held_out(by_residuals)
-        M = self._sensitivity(a, by_determinant)
-        self._add_product(self.times(a) + by_fit * self.c, self.c.T, M, -1)
-        columns, traces, products = np.zeros((3, features + 1, n + -n % PADDING))
-        columns[:-1, :n] = X.T
-        sums = _pair_sums(self._kernel, X, run)
-        threads = run.threads(M.size * (50 + 10 * features))
-        formula = self._kernel._formula()
-        core.weight_slopes(formula, columns[:-1], sums, M.T, vector, traces, products, threads)
-        traces[-1, :n] = M.diagonal() * self._ridge
-        products[-1, :n] = vector * self._ridge
-        return traces.sum(axis=1), products[:, :n].T
+        (n, targets), padded = y.shape, len(y) + -len(y) % PADDING
+        stored = np.zeros((len(sums), n, padded), dtype)
+        for place, values in zip(stored, sums, strict=True):
+            place[:, :n] = values
+        return cls(
+            y.astype(dtype, "F"),
+            np.random.default_rng(0).normal(size=(targets, 1)).astype(dtype),
+            stored.reshape(-1, padded),
+            zeros(n, targets),
+            zeros(n, targets),
+            zeros(n, targets),
+            zeros(size, 3),
+            zeros(size, size),
+            zeros(padded, n)[:n],
+            zeros(int(np.square(np.diff(block.starts)).sum()), 1),
+            np.zeros(table.shape, dtype),
+            zeros(padded, table.shape[1]),
+        )
 
 
-class Quadratic(NamedTuple):
-    """A loss near one point."""
+class Goal(NamedTuple):
+    """What all the objectives of a search ask."""
 
-    gradient: Array
-    curvature: Array
-    jacobian: Array  # (rows, parameters), of the weighted residuals over their root mean square
-    residuals: Array  # likewise scaled
+    intercept: bool
+    power: int  # of the residuals: 1 or 2
+    likelihood_share: float
+
+
+class Value(NamedTuple):
+    loss: float  # in units of log-likelihood
+    residuals: Array  # (rows, targets), held out
 
 
 class Objective:
-    """The loss of one kernel on some blocks, in units of log-likelihood, at one point.
-
-    Raises `Unsolved` where rounding swamps it.
-    """
+    """The loss of one kernel on some blocks."""
 
     def __init__(
-        self,
-        kernel: Kernel,
-        blocks: list[Block],
-        alpha: float,
-        intercept: bool,
-        single: bool,
-        run: Run,
+        self, parameters: Parameters, blocks: list[Block], y: Array, weights: Array, goal: Goal
     ) -> None:
-        self._run = run
-        self._fits = fits = [BlockFit(kernel, b, alpha, intercept, single, run) for b in blocks]
-        self.suits_single = max(fit.largest for fit in fits) < SINGLE_LIMIT
-        if single and not self.suits_single:
-            raise Unsolved("the matrix is too ill-conditioned for float32")
-        self._weights = np.concatenate([block.weights for block in blocks])
-        self.n_rows = len(self._weights)
-        self._free = self.n_rows - intercept * len(blocks)
-        self._residuals = np.vstack([fit.residuals for fit in fits])
-        self.row_squares = self._weights * (self._residuals**2).sum(axis=1)
-        self._squares = float(self.row_squares.sum()) + LEAST_SQUARES
-        self._fit = sum(float(np.vdot(fit.block.y, fit.c)) for fit in fits) + LEAST_SQUARES
+        """`y` and `weights` are those of the pool."""
+        self.parameters, self.blocks, self._goal = parameters, blocks, goal
+        self.rows = np.concatenate([block.rows for block in blocks])
+        self._y, self._weights = y[self.rows], weights[self.rows]
+        ends = np.cumsum([len(block.rows) for block in blocks]).tolist()
+        self._spans = [slice(*pair) for pair in zip([0, *ends], ends, strict=False)]
+        self._free = len(self.rows) - goal.intercept * len(blocks)
         # The likelihood would have the rows of a group predict each other.
-        self._share = 0 if any(block.has_groups for block in blocks) else LIKELIHOOD_SHARE
-        likelihood = sum(fit.log_determinant for fit in fits) + self._free * np.log(self._fit)
-        held_out = self.n_rows * np.log(self._squares)
-        self.loss = float(self._share * likelihood + (1 - self._share) * held_out) / 2
-        self.error = (self._squares / self.n_rows) ** 0.5
-        if not np.isfinite(self.loss):
-            raise Unsolved("the loss is not finite")
+        has_groups = any(len(block.starts) <= len(block.rows) for block in blocks)
+        self._share = 0 if has_groups else goal.likelihood_share
+        self._inputs = [parameters.inputs(block.rows) for block in blocks]
+        self._prepare(np.float32)
 
-    @cached_property
-    def _mix(self) -> Array:
-        """One mixture of the targets stands for all in the curvature."""
-        return np.random.default_rng(0).standard_normal(size=self._residuals.shape[1:])
+    def _prepare(self, dtype: Precision) -> None:
+        self._is_single = dtype is np.float32
+        self._arrays: list[Arrays] = []
+        self._fits: list[core.BlockFit] = []
+        size, features = self.parameters.size, self.parameters.n_features
+        for block, span, (table, sums) in zip(self.blocks, self._spans, self._inputs, strict=True):
+            self._arrays.append(own := Arrays.of(self._y[span], table, sums, block, size, dtype))
+            weights, intercept = self._weights[span], self._goal.intercept
+            self._fits.append(core.BlockFit(table, features, weights, block.starts, intercept, own))
 
-    def quadratic(self, tied: bool) -> Quadratic:
-        """With `tied`, the features share one parameter."""
-        share, mix = self._share, self._mix
-        gradients, changes, solved, jacobians = [], [], [], []
+    def value(self, theta: Array) -> Work[Value]:
+        """Its loss is infinite where rounding swamps it."""
+        trial = self.parameters.trial(theta)
         for fit in self._fits:
-            by_residuals = fit.block.weights[:, None] * fit.residuals
-            by_residuals *= (1 - share) * self.n_rows / self._squares
-            by_fit = share * self._free / self._fit / 2
-            gradient, V = fit.slopes(by_residuals, share / 2, by_fit, fit.c @ mix)
-            if tied:
-                gradient = np.array([gradient[:-1].sum(), gradient[-1]])
-                V = np.column_stack([V[:, :-1].sum(axis=1), V[:, -1]])
-            gradients.append(gradient)
-            changes.append(V)
-            solved.append(fit.times(V))
-            jacobians.append(fit.held_out(solved[-1]))
+            fit.ask_fit(trial)
+        yield self._fits
+        log_determinant = sum(fit.log_determinant for fit in self._fits)
+        precision = np.max([each.P.diagonal().max() for each in self._arrays])
+        magnification = precision * np.exp(theta[self.parameters.weights]).sum()
+        if self._is_single and not magnification + 0 * log_determinant < SINGLE_LIMIT:
+            self._prepare(np.float64)
+            return (yield from self.value(theta))
+        self._c = np.concatenate([each.c for each in self._arrays], dtype=float)
+        self._residuals = np.concatenate([each.residuals for each in self._arrays], dtype=float)
+        power, share = self._goal.power, self._share
+        self._error = (self._weights @ np.abs(self._residuals) ** power).sum() + LEAST_ERROR
+        self._misfit = np.vdot(self._y, self._c) + LEAST_ERROR
+        likelihood = (log_determinant + self._free * np.log(self._misfit)) / 2
+        loss = share * likelihood + (1 - share) * len(self.rows) * np.log(self._error) / power
+        return Value(float(loss) if np.isfinite(loss) else math.inf, self._residuals)
 
-        V, c = np.vstack(changes), np.concatenate([fit.c @ mix for fit in self._fits])
-        fitted = np.concatenate([fit.block.y @ mix for fit in self._fits]) @ c + LEAST_SQUARES
-        information = V.T @ np.vstack(solved) - np.outer(c @ V, c @ V) / fitted
-        information *= self._free / fitted / 2
-
-        roots = np.sqrt(self._weights)
-        residuals = roots * (self._residuals @ mix)
-        unit = np.sqrt(np.mean(residuals**2) + LEAST_SQUARES)
-        residuals /= unit
-        J = np.vstack(jacobians) * (roots / unit)[:, None]
-        J -= np.outer(residuals, residuals @ J / self.n_rows)  # the loss is blind to their size
-        curvature = share * information + (1 - share) * J.T @ J
-        return Quadratic(np.sum(gradients, axis=0), curvature, J, residuals)
+    def slopes(self) -> Work[tuple[Array, Array]]:
+        """The gradient and the curvature, where `value` was last taken."""
+        share, r, weights = self._share, self._residuals, self._weights
+        held_rows = (1 - share) * len(r)
+        pulls = np.sign(r) * np.abs(r) ** (self._goal.power - 1)
+        pulls *= held_rows / self._error * weights[:, None]
+        mix = self._arrays[0].mix[:, 0]
+        misfit = (self._y @ mix) @ (self._c @ mix) + LEAST_ERROR
+        by_information = share * self._free / misfit / 2
+        stiffness = np.sqrt(held_rows * weights / (weights @ (r @ mix) ** 2 + LEAST_ERROR))
+        by_fit = share * self._free / self._misfit / 2
+        for fit, arrays, span in zip(self._fits, self._arrays, self._spans, strict=True):
+            arrays.pulls[:] = pulls[span]
+            fit.ask_slopes(share / 2, by_fit, by_information, stiffness[span])
+        yield self._fits
+        gradient, along_c, along_r = np.sum([each.moments for each in self._arrays], 0, float).T
+        curvature = sum(each.curvature.astype(float) for each in self._arrays)
+        # The loss is blind to the size of the targets.
+        curvature -= np.outer(along_c, along_c * (by_information / misfit))
+        curvature -= np.outer(along_r, along_r / (held_rows or 1))
+        return gradient, curvature

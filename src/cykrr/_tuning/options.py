@@ -8,12 +8,9 @@ import numpy as np
 from cykrr._data.validation import as_floats, as_table
 from cykrr._methods.state import Settings
 from cykrr._types import Array, Input
-from cykrr.kernels import Matern
 
-# What "auto" tries, each with a factor on its error when it is ranked. At equal held-out error, the
-# smooth kernels were this much worse on new rows of real tables.
-KERNELS = {"laplacian": 1, Matern(0.5): 1, Matern(1.5): 1.02, "rbf": 1.04, "linear": 1}
 SCORINGS = ("rmse", "mae", "r2")
+EXTRAS = ("warp", "target_transform", "outliers")  # what a search can add to a plain model
 
 
 def _read_grid(values: Input, name: str) -> Array | None:
@@ -43,8 +40,7 @@ def _read_switch(value: Any, name: str, auto: bool | None) -> bool | None:
 class SearchOptions(NamedTuple):
     """None stands for a choice that is left to the search."""
 
-    kernels: list[Any]
-    handicaps: list[float]  # one for each kernel
+    kernels: list[Any] | None
     gammas: Array | None
     alphas: Array | None
     cv: Any
@@ -53,11 +49,16 @@ class SearchOptions(NamedTuple):
     per_feature: bool | None
     alpha_per_target: bool
     standardize: bool | None
-    settings: Settings  # each candidate has a scaling of its own, so `standardize` is off
+    learns: frozenset[str]  # of the EXTRAS
+    settings: Settings  # with the other EXTRAS. Each candidate has a scaling of its own
 
     @property
     def has_grid(self) -> bool:
         return self.gammas is not None or self.alphas is not None
+
+    @property
+    def metric(self) -> str:
+        return "mae" if self.scoring == "mae" else "rmse"
 
     @classmethod
     def read(cls, params: dict[str, Any]) -> Self:
@@ -67,20 +68,23 @@ class SearchOptions(NamedTuple):
         has_grid = gammas is not None or alphas is not None  # whose numbers have units
         undecided = False if has_grid else None
 
-        intercept = _read_switch(params["fit_intercept"], "fit_intercept", not has_grid)
-        settings = Settings(bool(intercept), False, params["solver"], params["n_centers"])
-        settings.check()
-
         kernel = params["kernel"]
-        kernels = list(kernel) if isinstance(kernel, list | tuple) else [kernel]
-        handicaps = [1.0] * len(kernels)
-        if _is_auto(kernel):
-            kernels = ["rbf"] if has_grid else list(KERNELS)
-            if settings.n_centers is not None and not has_grid:
-                kernels.remove("linear")
-            handicaps = [KERNELS[each] for each in kernels]
+        kernels: list[Any] | None = list(kernel) if isinstance(kernel, list | tuple) else [kernel]
         if not kernels:
             raise ValueError("kernel is an empty list. Name at least one, such as 'rbf'.")
+        if _is_auto(kernel):
+            kernels = ["rbf"] if has_grid else None
+
+        extras = {name: not kernels if _is_auto(params[name]) else params[name] for name in EXTRAS}
+        given = {name: value for name, value in extras.items() if not isinstance(value, bool)}
+        intercept = _read_switch(params["fit_intercept"], "fit_intercept", not has_grid)
+        settings = Settings(bool(intercept), False, params["solver"], params["n_centers"], **given)
+        settings.check()
+        per_feature = _read_switch(params["per_feature"], "per_feature", undecided)
+        if params["warp"] is True and per_feature is False:
+            raise ValueError(
+                "warp=True is learned with the features' scales: pass per_feature=True"
+            )
 
         scoring, pct_close = params["scoring"], params["pct_close"]
         if scoring not in SCORINGS:
@@ -94,14 +98,14 @@ class SearchOptions(NamedTuple):
             raise TypeError(f"alpha_per_target must be True or False, not {per_target!r}")
         return cls(
             kernels,
-            handicaps,
             gammas,
             alphas,
             params["cv"],
             scoring,
             float(pct_close),
-            _read_switch(params["per_feature"], "per_feature", undecided),
+            per_feature,
             bool(per_target),
             _read_switch(params["standardize"], "standardize", undecided),
+            frozenset(name for name, value in extras.items() if value is True),
             settings,
         )

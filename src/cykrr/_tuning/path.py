@@ -6,19 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from cykrr._fitted.holdout import predictions
-from cykrr._methods.posterior import Posterior
+from cykrr._methods.posterior import BUNDLE_ROWS
 from cykrr._methods.state import FeatureSpace, State
 from cykrr._solvers import costs
 from cykrr._tuning.crossval import CrossValidation, PathResiduals
-from cykrr._tuning.folds import Folds, Validation
+from cykrr._tuning.folds import FEW_FOLDS, Folds, Validation
 from cykrr._tuning.sweeps import DualSweep, PrimalSweep, Sweep
 from cykrr._types import Array
 from cykrr.errors import LinAlgError
 
-FEW_FOLDS = 6  # up to here, a fit for each fold costs less than blocks of one fit's inverse
 KEPT_PATHS = 10  # of the folds, each as large as a fit
 LARGE_FOLD = 3000  # rows; a larger block takes more memory and time than a fit without it
-BUNDLE_ROWS = 192  # small folds share a block of the inverse, which is then made at GEMM's rate
 
 # Times, in units of n³ flops, measured at n = 2,000.
 SWEEP_COST, FIT_COST, INVERSE_COST = 3.3, 0.3, 0.7
@@ -158,9 +156,8 @@ class RidgePath:
             return trained, (plan.y - predictions(state, plan.X, run)).T
         if cv.is_approximate:  # a large model does not keep its rows
             state = replace(state, rows=cv.active_data())
-        return trained, self._leave_out(
-            state.method.posterior(state, alpha, slice(None), run), plan
-        )
+        posterior = state.method.posterior(state, alpha, slice(None), run)
+        return trained, posterior.fold_residuals(cv.positions, plan.starts, run).T
 
     def _training_residuals(self, state: State, alpha: float) -> Array:
         cv, data = self.cv, self.cv.data
@@ -169,14 +166,3 @@ class RidgePath:
             return dual[used].T * data.ridge(alpha)
         parts = (predictions(state, rows, cv.run) for rows in cv.batches(data.X, data.active, 0))
         return cv.trained[0] - np.vstack(list(parts)).T
-
-    def _leave_out(self, found: Posterior, folds: Folds) -> Array:
-        positions, run = self.cv.positions, self.cv.run
-        if folds.largest == 1:
-            return found.held_out(run)[positions].T
-        held, bounds = np.empty_like(self.cv.held[0]), folds.bundles(BUNDLE_ROWS)
-        for bundle in run.track(range(len(bounds) - 1), "folds"):
-            starts = folds.starts[bounds[bundle] : bounds[bundle + 1] + 1]
-            part = slice(starts[0], starts[-1])
-            held[:, part] = found.fold_residuals(positions[part], starts - starts[0], run).T
-        return held

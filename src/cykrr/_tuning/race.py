@@ -1,183 +1,216 @@
-"""Distance kernels race on growing blocks of rows, each learning its scales as it goes.
-
-After each round the slowest drop out: the successive halving of Jamieson and Talwalkar,
-"Non-stochastic best arm identification and hyperparameter optimization" (2016).
-"""
+"""Candidates learn their parameters on growing blocks of rows, and the worst drop out."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from cykrr._data.validation import dense
-from cykrr._runtime.run import Run
+from cykrr._data.power import Power
+from cykrr._data.scaling import column_moments
 from cykrr._tuning.blocks import Block, Pool
 from cykrr._tuning.candidates import Candidate
-from cykrr._tuning.crossval import CrossValidation
-from cykrr._tuning.descent import FIRST_ALPHA, Descent, Scales
-from cykrr._tuning.scores import leaders
-from cykrr._types import Array
+from cykrr._tuning.descent import Optimum, best_start, descend
+from cykrr._tuning.objective import Goal, Objective, Work, finish, together
+from cykrr._tuning.options import SearchOptions
+from cykrr._tuning.parameters import Parameters
+from cykrr._tuning.powers import powers
+from cykrr._tuning.scores import Scoring
+from cykrr._types import Array, Index
+from cykrr.kernels import Sum
 
 
 class Round(NamedTuple):
     block_rows: int
-    blocks: int
-    steps: int  # at most
-    survivors: int  # at most
-    chance: float  # see `leaders`
+    blocks: int  # at most, as are the next
+    steps: int
+    survivors: int
 
 
-FIRST_ROUND = Round(256, 2, 12, 3, 4)
-SMALL_ROUND = Round(320, 1, 20, 3, 1.5)  # takes the first's place if it holds all the rows
-LATER_ROUNDS = (Round(600, 2, 3, 2, 0.7), Round(1400, 6, 3, 2, 1.5))
-LAST_STEPS = 3e9  # over the cube of the rows: the steps of a last round that is cheap
-TIED_KERNELS = 2  # the best, which are tried with one scale too
-NESTED_PARTS = 5
-SLIGHT_OPTIMISM = 1.03  # below it, one Newton step for each fold is as good as nesting
-MOST_DISTRUST = 1.15  # on small real tables, scales that overfit did this much worse than nested
-MOST_POWER = 4  # of the one-step optimism: past it, one odd row has upset the nested folds
-LEAST_ROWS = 8
-ENTRY_BYTES = 8  # for each pair of rows in a block
-WORK_BYTES = 24  # and more for the block in hand
-VALUE_BYTES = 64  # for each row and feature
-CURVATURE_BYTES = 80  # for each pair of features, twice over
-MOST_FEATURES = 2000  # each step takes time in their cube
+ROUNDS = (Round(256, 2, 25, 3), Round(640, 8, 6, 2))
+CHANCE = 1.5  # over the root of the rows: how far the logarithm of an error may trail, and go on
+LEAST_ROWS = 8  # of a block, where memory is short
+FEW_PARAMETERS = (
+    2  # a scale and a ridge: they cannot overfit, so the held-out error alone sets them
+)
+MOST_TARGETS = 12  # more are mixed into this many, at random
+
+# The likelihood's share of the loss is a half at this many rows. With more, the held-out error is
+# less noisy, and the model's misfit matters more.
+LIKELIHOOD_ROWS = 400
+LEAST_LIKELIHOOD = 0.25
+
+# Each parameter that the rows determine hides this many rows' squared error. Akaike's 2 holds only
+# for a quadratic loss.
+OPTIMISM = 3
+POWER_MARGIN = 0.5  # over the root of the rows: a logarithm's lead over the plain targets
+IDLE_LOSS = 1  # a term that lowers the loss by less is left out of a sum
 
 
-def _within_memory(round_: Round, features: int, run: Run) -> Round:
-    """With fewer or smaller blocks, if they would take over half of the budget."""
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """A candidate with one power of the targets, and how it fared on the latest blocks."""
 
-    def size(rows: int, blocks: int) -> int:
-        return rows * (rows * (blocks * ENTRY_BYTES + WORK_BYTES) + blocks * features * VALUE_BYTES)
+    objective: Objective
+    power: Power | None
+    optimum: Optimum
+    residuals: Array  # (objective.rows, targets) held out, in the units of the power
+    risk: float  # its error in the caller's units, with allowances: the least wins
 
-    while round_.block_rows > LEAST_ROWS and not run.fits(2 * size(*round_[:2])):
-        if round_.blocks > 2:
-            round_ = round_._replace(blocks=round_.blocks - 1)
-        else:
-            round_ = round_._replace(block_rows=round_.block_rows * 4 // 5)
-    return round_
+    @property
+    def parameters(self) -> Parameters:
+        return self.objective.parameters
 
-
-def _units(candidate: Candidate, pool: Pool) -> Array:
-    """The size of each of the pool's units, as the candidate's kernel sees it."""
-    scaling = candidate.space.scaling
-    if scaling is None:
-        return pool.spreads
-    deviations = dense(candidate.space.kernel._encoded(scaling.deviation[None]))[0]
-    return np.asarray(pool.spreads / deviations[pool.features])
+    @property
+    def rows(self) -> Index:
+        return self.objective.rows
 
 
-def _start(candidate: Candidate, relevance: Array, tied: bool) -> Scales:
-    scales = Scales(candidate, relevance, math.log(FIRST_ALPHA), tied)
-    logs = np.log(relevance)
-    return replace(scales, log_weights=scales.power * (logs - logs.max()))
+def _optimism(optimum: Optimum, n_rows: int) -> float:
+    """The error on new rows, over that on the rows which set the parameters."""
+    learned = optimum.determined.sum() * (len(optimum.theta) > FEW_PARAMETERS)
+    return math.exp(OPTIMISM * learned / 2 / n_rows)
 
 
-def _first_round(
-    candidates: list[Candidate], pool: Pool, descent: Descent, steps: int, tied_too: bool
-) -> list[Scales]:
-    """Each kernel with a scale for each feature, and then the best kernels with one scale."""
-    found: list[Scales] = []
-    relevance = np.ones(len(pool.features))
-    for candidate in candidates:
-        if all(candidate.given is not each.candidate.given for each in found):  # in any scaling
-            start = _start(candidate, relevance, tied=len(relevance) == 1)
-            found.append(descent.improve(descent.scan(start), steps))
-            relevance = found[0].relevance ** (1 / 2)
-    best = sorted(found, key=lambda scales: scales.risk)[:TIED_KERNELS]
-    for candidate in candidates if tied_too and len(relevance) > 1 else ():
-        if candidate.is_open and any(candidate.given is each.candidate.given for each in best):
-            start = _start(candidate, _units(candidate, pool), tied=True)
-            found.append(descent.improve(descent.scan(start), steps))
-    return found
+class Race:
+    def __init__(self, pool: Pool, options: SearchOptions, scoring: Scoring) -> None:
+        self.pool, self._options, self._scoring = pool, options, scoring
+        self.has_few_targets = pool.y.shape[1] <= MOST_TARGETS
+        self._targets: dict[Power | None, tuple[Array, Array]] = {}
 
+    def _fitted(self, power: Power | None) -> tuple[Array, Array]:
+        """The power of the pool's targets without its units, and those."""
+        if power not in self._targets:
+            z = power.forward(self.pool.y) if power else self.pool.y
+            mean, deviation = column_moments(z, self.pool.weights)
+            units = np.select([deviation > 0, mean != 0], [deviation, np.abs(mean)], 1)
+            y = (z - mean * self._options.settings.fit_intercept) / units
+            if not self.has_few_targets:
+                y = y @ self.pool.run.rng().normal(size=(y.shape[1], MOST_TARGETS))
+            self._targets[power] = y, units
+        return self._targets[power]
 
-def _nested(
-    field: list[Scales], block: Block, intercept: bool, steps: int, run: Run
-) -> list[Scales]:
-    """The field, with the optimism of its many scales measured by nested cross-validation.
+    def _error(self, rows: Index, residuals: Array, power: Power | None) -> float:
+        """From residuals without units."""
+        scoring, weights = self._scoring._replace(power=power), self.pool.weights[rows]
+        if self.has_few_targets:
+            y, residuals = self.pool.y[rows], residuals * self._fitted(power)[1]
+            held = (power.forward(y) if power else y) - residuals
+            if calibrated := scoring.calibrated(held, y, weights):
+                residuals = y - calibrated.mean(held)
+            residuals = residuals / scoring.spreads
+        order = 1 if scoring.metric == "mae" else 2
+        return float(np.linalg.norm((residuals.T * weights ** (1 / order)).ravel(), order))
 
-    The best is learned anew without each part of the folds, and then predicts that part.
-    """
-    best = min((each for each in field if not each.tied), key=lambda each: each.risk, default=None)
-    sizes = np.diff(block.starts)
-    if best is None or best.optimism < SLIGHT_OPTIMISM or len(sizes) < NESTED_PARTS:
-        return field
-    whole = Descent([block], intercept, run)
-    start = _start(best.candidate, np.ones(block.X.shape[1]), tied=False)
-    parts = run.rng().permutation(len(sizes)) % NESTED_PARTS
-    squares = 0.0
-    for part in range(NESTED_PARTS):
-        descent = Descent([block.only(parts != part)], intercept, run)
-        found = whole.objective(descent.improve(descent.scan(start), steps))
-        if found is None:
-            return field
-        squares += found.row_squares[(parts == part).repeat(sizes)].sum()
-    own = whole.objective(best)
-    assert own is not None
-    optimism = max(1, math.sqrt(squares / whole.n_rows) / own.error)
-    factor = optimism / best.optimism
-    distrusted = optimism * min(optimism**0.5, MOST_DISTRUST)
-    ranking = min(distrusted, best.optimism**MOST_POWER) / best.optimism
-    return [
-        each
-        if each.tied
-        else replace(each, optimism=each.optimism * factor, risk=each.risk * ranking)
-        for each in field
-    ]
-
-
-def _as_candidate(scales: Scales, pool: Pool, cv: CrossValidation) -> Candidate:
-    candidate = scales.candidate
-    gammas = np.zeros(pool.n_columns)
-    relevance = scales.relevance / _units(candidate, pool)
-    gammas[pool.features] = relevance**candidate.space.kernel._length_power
-    return replace(
-        candidate,
-        space=candidate.at(float(gammas.max()) if scales.tied else gammas),
-        alphas=np.full(cv.data.y.shape[1], scales.alpha * pool.weight),
-        optimism=scales.optimism,
-        expected_errors=scales.error * scales.optimism * pool.target_units,
-    )
-
-
-def race(candidates: list[Candidate], cv: CrossValidation, tied_too: bool) -> list[Candidate]:
-    """The finalists with their scales and alphas, best first; none if nothing can be learned.
-
-    The candidates' kernels take the same columns. `tied_too` also tries one scale for them all.
-    """
-    pool, run = Pool(cv, candidates[0].space.kernel), cv.run
-    if len(pool) < LEAST_ROWS or not (pool.X.size and pool.y.size):
-        return []
-    if len(pool.features) > MOST_FEATURES:
-        raise ValueError(
-            f"per_feature takes at most {MOST_FEATURES:,} features, but X has "
-            f"{len(pool.features):,}. Leave it out, or use fewer."
+    def learn(
+        self,
+        parameters: Parameters,
+        power: Power | None,
+        blocks: list[Block],
+        starts: list[Array],
+        steps: int = ROUNDS[0].steps,
+    ) -> Work[Entrant]:
+        pool, (y, units) = self.pool, self._fitted(power)
+        share = max(LEAST_LIKELIHOOD, 1 / (1 + len(pool) / LIKELIHOOD_ROWS))
+        goal = Goal(
+            self._options.settings.fit_intercept,
+            1 if self._scoring.metric == "mae" else 2,
+            share * (parameters.size > FEW_PARAMETERS),
         )
-    if not run.fits(CURVATURE_BYTES * len(pool.features) ** 2):
-        return []
-    first = SMALL_ROUND if len(pool) <= SMALL_ROUND.block_rows else FIRST_ROUND
-    field: list[Scales] = []
-    for round_ in run.track([first, *LATER_ROUNDS], "scales", ends_early=True):
-        size, count, steps, survivors, chance = _within_memory(round_, len(pool.features), run)
-        steps = max(steps, min(int(LAST_STEPS / len(pool) ** 3), 12) * (size >= len(pool)))
-        blocks = pool.blocks(size, count, field[0].relevance if field else np.ones(pool.X.shape[1]))
-        if not blocks:
-            break
-        descent = Descent(blocks, cv.settings.fit_intercept, run)
+        objective = Objective(parameters, blocks, y, pool.weights, goal)
+        optimum = yield from descend(objective, (yield from best_start(objective, starts)), steps)
+        rows, residuals = objective.rows, optimum.value.residuals
+        bend = 1 - float(np.min(power.exponent)) if power else 0
+        risk = self._error(rows, residuals, power) * parameters.candidate.handicap
+        risk *= _optimism(optimum, len(rows)) * math.exp(POWER_MARGIN * bend / math.sqrt(len(rows)))
+        is_sound = optimum.cost < math.inf and risk < math.inf
+        residuals = residuals * units if self.has_few_targets else residuals
+        return Entrant(objective, power, optimum, residuals, risk if is_sound else math.inf)
+
+    def side_by_side[T](self, works: list[Work[T]]) -> list[T]:
         with np.errstate(all="ignore"):  # a step too far has no finite loss, and is not taken
-            if field:
-                found = [descent.improve(scales, steps) for scales in field]
-                best = min(found, key=lambda each: each.risk)
-                if best.tied and len(pool.features) > 1:
-                    found.append(descent.improve(replace(best, tied=False), steps))
-            else:
-                found = _first_round(candidates, pool, descent, steps, tied_too)
-                if size >= len(pool):
-                    found = _nested(found, blocks[0], cv.settings.fit_intercept, steps, run)
-        ranks = leaders([each.risk for each in found], descent.n_rows, chance)
-        field = [found[rank] for rank in ranks[:survivors]] or field
-        if size >= len(pool) or not field:
-            break
-    return [_as_candidate(scales, pool, cv) for scales in field]
+            return finish(together(works), self.pool.run)
+
+    def _parameters(self, candidate: Candidate) -> Parameters:
+        return Parameters(candidate, self.pool, warps="warp" in self._options.learns)
+
+    def _blocks(
+        self, round_: Round, parameters: Parameters, theta: Array, fits: int
+    ) -> list[Block]:
+        """Fewer or smaller, if so many `fits` of each would take over half of the budget."""
+        size, count = min(round_.block_rows, len(self.pool)), round_.blocks
+        while size > LEAST_ROWS and not self.pool.run.fits(
+            2 * count * fits * parameters.bytes(size)
+        ):
+            size, count = (size, count - 1) if count > 1 else (size * 4 // 5, count)
+        return self.pool.blocks(size, count, parameters.model(theta)[0])
+
+    def lead(self, candidates: list[Candidate]) -> list[Entrant]:
+        """The first candidate, with each power of the targets."""
+        tried = [self._options.settings.target_transform]
+        if "target_transform" in self._options.learns and self.has_few_targets:
+            tried = powers(self.pool.y, self.pool.weights)
+        first = self._parameters(candidates[0])
+        starts = first.starts()
+        blocks = self._blocks(ROUNDS[0], first, starts[0], len(candidates) + len(tried))
+        return self.side_by_side([self.learn(first, power, blocks, starts) for power in tried])
+
+    def _follow(self, leader: Entrant, candidate: Candidate) -> Work[Entrant]:
+        """With the leader's power, and from its features' scales if it has the same features."""
+        own, other = self._parameters(candidate), leader.parameters
+        is_like = np.array_equal(own.features.columns, other.features.columns)
+        starts = own.starts(leader.optimum.theta[: other.weights.start] if is_like else 0)
+        return self.learn(own, leader.power, leader.objective.blocks, starts)
+
+    def finalists(self, field: list[Entrant], rivals: list[Candidate]) -> list[Entrant]:
+        """From the result of `lead`, and the other candidates. The best comes first."""
+        leader = min(field, key=lambda each: each.risk)
+        field = field + self.side_by_side([self._follow(leader, each) for each in rivals])
+        field = _survivors(field, ROUNDS[0].survivors)
+        for round_ in self.pool.run.track(ROUNDS[1:], "scales"):
+            if not field or self.is_whole(field[0]):
+                break
+            blocks = self._blocks(
+                round_, field[0].parameters, field[0].optimum.theta, 2 * len(field)
+            )
+            works = [
+                self.learn(each.parameters, each.power, blocks, [each.optimum.theta], round_.steps)
+                for each in field
+            ]
+            field = _survivors(self.side_by_side(works), round_.survivors) or field
+        return [each for each in field if each.power is field[0].power]
+
+    def is_whole(self, entrant: Entrant) -> bool:
+        """Whether one block held all the rows."""
+        return len(entrant.objective.blocks[0].rows) == self.pool.n_rows
+
+    def _without_idle_terms(self, entrant: Entrant) -> Work[Array]:
+        """Theta, with no weight on the terms that the rows do not need."""
+        theta, weights = entrant.optimum.theta, entrant.parameters.weights
+        for term in weights.start + np.argsort(theta[weights]):
+            without = np.where(np.arange(len(theta)) == term, -np.inf, theta)
+            if np.isfinite(without[weights]).any():
+                value = yield from entrant.objective.value(without)
+                theta = without if value.loss < entrant.optimum.value.loss + IDLE_LOSS else theta
+        return theta
+
+    def as_candidate(self, entrant: Entrant) -> Candidate:
+        candidate = entrant.parameters.candidate
+        [theta] = self.side_by_side([self._without_idle_terms(entrant)])
+        space, alpha = entrant.parameters.model(theta)
+        found = replace(
+            candidate,
+            space=space,
+            alphas=np.full(self.pool.y.shape[1], alpha),
+            optimism=_optimism(entrant.optimum, self.pool.n_rows),
+        )
+        if candidate.is_auto and isinstance(kernel := space.kernel, Sum) and 0 in kernel.weights:
+            return replace(found.with_kernel(kernel.parts[kernel.weights.index(1)]), opened=(True,))
+        return found
+
+
+def _survivors(field: list[Entrant], most: int) -> list[Entrant]:
+    """Those whose risks are near the least, least first."""
+    field = sorted(field, key=lambda each: each.risk)[:most]
+    limit = field[0].risk * math.exp(CHANCE / math.sqrt(len(field[0].rows)))
+    return [each for each in field if each.risk <= limit < math.inf]

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from cykrr._data.power import Power
 from cykrr._data.problem import Problem
 from cykrr._data.validation import Data
 from cykrr._fitted.holdout import Holdout, predictions
 from cykrr._methods.banded import for_repeated_targets
 from cykrr._methods.state import State
 from cykrr._tuning.candidates import Candidate
-from cykrr._tuning.folds import Folds, Plan, Validation
+from cykrr._tuning.folds import FEW_FOLDS, Folds, Validation
 from cykrr._tuning.options import SearchOptions
-from cykrr._tuning.path import FEW_FOLDS
 from cykrr._tuning.scores import COLUMNS, ErrorCurve, Scoreboard
 from cykrr._types import Array, Index, Output
 from cykrr.errors import LinAlgError
@@ -24,17 +24,21 @@ Table = dict[str, Output]
 @dataclass(frozen=True)
 class Results:
     options: SearchOptions
-    plan: Plan
+    folds: Folds | None  # None after `validation`, whose rows are not kept
     table: Table
     candidate: Candidate  # the winner
-    optimism: float  # the error on new rows, over the held-out error
     error: float  # this and the next allow for `optimism`
     target_errors: Array
     predictions: Array  # (rows, targets), held out
 
     @property
+    def optimism(self) -> float:
+        """The error on new rows, over the held-out error."""
+        return self.candidate.optimism
+
+    @property
     def metric(self) -> str:
-        return "mae" if self.options.scoring == "mae" else "rmse"
+        return self.options.metric
 
     @property
     def was_searched(self) -> bool:
@@ -49,7 +53,7 @@ def _objects(values: list[Any], counts: list[int]) -> Output:
 
 def table(curves: list[ErrorCurve], options: SearchOptions) -> Table:
     counts = [len(curve.alphas) for curve in curves]
-    gammas = [curve.space.kernel._gamma for curve in curves]
+    gammas = [curve.candidate.gamma for curve in curves]
     if any(isinstance(gamma, tuple) for gamma in gammas):
         gamma = _objects([np.array(each, float)[()] for each in gammas], counts)
     else:
@@ -62,7 +66,7 @@ def table(curves: list[ErrorCurve], options: SearchOptions) -> Table:
         **dict(zip(COLUMNS, scores, strict=True)),
     }
     if options.standardize is None:
-        scaled = [curve.space.scaling is not None for curve in curves]
+        scaled = [curve.candidate.space.scaling is not None for curve in curves]
         columns["standardize"] = np.repeat(scaled, counts)
     if options.scoring == "r2":
         columns["r2"] = np.concatenate([curve.r2 for curve in curves])
@@ -71,7 +75,7 @@ def table(curves: list[ErrorCurve], options: SearchOptions) -> Table:
 
 def rows_of(table: Table, winner: Candidate) -> Table:
     """Those of the winner's kernel and scaling, and with its number of scales."""
-    scales = isinstance(winner.space.kernel._gamma, tuple)
+    scales = isinstance(winner.gamma, tuple)
     pairs = zip(table["kernel"], table["gamma"], strict=True)
     same = np.array([kernel is winner.given and np.ndim(each) == scales for kernel, each in pairs])
     if "standardize" in table:
@@ -93,22 +97,27 @@ def refit(board: Scoreboard) -> State:
     best, state = _winner(board), board.state
     if state is not None and np.array_equal(state.alphas, best.best_alphas):
         return state
-    return board.cv.fit(best.space, best.best_alphas)
+    return board.cv.fit(best.candidate.space, best.best_alphas)
+
+
+def transform(board: Scoreboard) -> Power | None:
+    """The winner's."""
+    fitted, weights = board.cv.held
+    held = (fitted - board.residuals).T
+    return board.scoring.calibrated(held, board.scoring.actual(fitted.T), weights)
 
 
 def collect(board: Scoreboard, state: State, options: SearchOptions) -> Results:
-    best = _winner(board)
-    optimism = best.candidate.optimism_at(best.target_errors)
-    errors = best.target_errors * optimism
+    best, plan = _winner(board), board.cv.plan
+    errors = best.target_errors * best.candidate.optimism
     return Results(
         options._replace(cv=None),  # a generator cannot be pickled
-        board.cv.plan,
+        plan if isinstance(plan, Folds) else None,
         table(board.curves, options),
         best.as_candidate(),
-        optimism,
         float(board.scoring.pooled(errors)),
         errors,
-        _held_out_predictions(board, state),
+        state.mean(_held_out_predictions(board, replace(state, transform=None))),
     )
 
 
@@ -138,7 +147,7 @@ def _held_out_predictions(board: Scoreboard, state: State) -> Array:
         totals[rows] = values
     else:
         np.add.at(totals, rows, values)
-    return totals / np.where(counts, counts, np.nan)[:, None]
+    return np.asarray(totals / np.where(counts, counts, np.nan)[:, None])
 
 
 def _weightless_predictions(

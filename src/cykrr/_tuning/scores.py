@@ -2,17 +2,21 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from cykrr._data.power import Power
 from cykrr._data.scaling import column_moments
 from cykrr._methods.state import FeatureSpace, State
+from cykrr._operators.basis import row_bytes
 from cykrr._runtime.simd import core
-from cykrr._tuning.candidates import Candidate, natural_alpha
+from cykrr._tuning.candidates import Candidate
 from cykrr._tuning.crossval import CrossValidation, PathResiduals
 from cykrr._tuning.options import SearchOptions
 from cykrr._tuning.path import RidgePath
+from cykrr._tuning.powers import unbiased
 from cykrr._types import Array
 
 COLUMNS = ("rmse", "mae", "accuracy", "train_rmse", "train_accuracy")
@@ -23,16 +27,18 @@ FACTOR_BYTES = 768  # for each alpha and equation: its band's Cholesky factor
 # candidates that tie within noise, it picks the one that is safest on unusual rows.
 SMALL_ALPHA_COST = 0.3
 
-# Over the root of the rows: how far the logarithm of an error may trail, and yet win on more rows.
-CHANCE = 1.5
-MOST_NOISE = 0.5  # likewise, for a linear kernel that ties: a few outliers must not make a tie
+# Over the root of the rows: how far the logarithm of a linear kernel's error may trail in a tie.
+MOST_NOISE = 0.5
+SAMPLE_ROWS = 100  # give the typical size of a kernel's values
 
 
-def leaders(risks: list[float], n_rows: int, chance: float = CHANCE) -> list[int]:
-    """The positions of the risks that are near the least, least first."""
-    most = min(risks) * math.exp(chance / math.sqrt(n_rows))
-    order = sorted(range(len(risks)), key=risks.__getitem__)
-    return [index for index in order if risks[index] <= most < math.inf]
+def _natural_alpha(space: FeatureSpace, cv: CrossValidation) -> float:
+    """The alpha whose ridge is as large as a typical kernel value."""
+    count = min(SAMPLE_ROWS, 1 + cv.run.batch_size(0, row_bytes(cv.data.X)))
+    rows = np.arange(len(cv.data.y))[cv.data.active]
+    index = np.random.default_rng(0).choice(rows, min(len(rows), count), replace=False)
+    value = space.kernel._typical_value(space.encode(cv.rows(index)), index, cv.run)
+    return float(np.median(cv.trained[1])) * value
 
 
 class Scoring(NamedTuple):
@@ -43,6 +49,7 @@ class Scoring(NamedTuple):
     per_target: bool
     spreads: Array | float  # each target's errors count relative to this
     alpha_cost: float
+    power: Power | None = None  # of the targets that are fitted. Scores are in the caller's units
 
     @classmethod
     def of(cls, options: SearchOptions, cv: CrossValidation) -> Self:
@@ -51,9 +58,19 @@ class Scoring(NamedTuple):
             deviations = column_moments(cv.data.y, cv.data.weights)[1]
             sizes = np.abs(cv.data.y).max(axis=0)
             spreads = np.select([deviations > 0, sizes > 0], [deviations, sizes], 1)
-        metric = "mae" if options.scoring == "mae" else "rmse"
         cost = 0 if options.has_grid else SMALL_ALPHA_COST
-        return cls(metric, options.pct_close, options.alpha_per_target, spreads, cost)
+        return cls(options.metric, options.pct_close, options.alpha_per_target, spreads, cost)
+
+    def calibrated(self, held: Array, y: Array, weights: Array) -> Power | None:
+        """The power, set to give the mean or, for the MAE, the median. Rows come first."""
+        if self.power is None or self.metric == "mae":
+            return self.power
+        return unbiased(self.power, held, y, weights)
+
+    def actual(self, fitted: Array) -> Array:
+        """The caller's targets, from the (rows, targets) values of their power."""
+        unlimited = self.power and replace(self.power, floor=-np.inf, ceiling=np.inf)
+        return unlimited.quantile(fitted) if unlimited else fitted
 
     def pooled(self, errors: Array) -> Array:
         """One error from those of the targets, on the last axis."""
@@ -68,7 +85,6 @@ class ErrorCurve:
     """One kernel's scores along alpha, and its best alpha for each target."""
 
     candidate: Candidate
-    space: FeatureSpace
     unit: float  # the natural size of alpha
     best_alphas: Array
     target_errors: Array
@@ -79,7 +95,7 @@ class ErrorCurve:
     r2: list[float] = field(default_factory=list)
 
     def as_candidate(self) -> Candidate:
-        return replace(self.candidate, space=self.space, alphas=self.best_alphas)
+        return replace(self.candidate, alphas=self.best_alphas)
 
 
 class Scoreboard:
@@ -95,11 +111,11 @@ class Scoreboard:
         self._path: RidgePath | None = None
         self._residuals = self.residuals  # of the latest kernel
 
-    def add(self, candidate: Candidate, space: FeatureSpace, count: int) -> ErrorCurve:
+    def add(self, candidate: Candidate, count: int) -> ErrorCurve:
         """Start on another kernel, which will be scored at about `count` alphas."""
-        y = self.cv.held[0]
-        unit = natural_alpha(space, self.cv) if self.scoring.alpha_cost or count > 1 else 1.0
-        self.curves.append(ErrorCurve(candidate, space, unit, *np.full((3, len(y)), np.inf)))
+        y, space = self.cv.held[0], candidate.space
+        unit = _natural_alpha(space, self.cv) if self.scoring.alpha_cost or count > 1 else 1.0
+        self.curves.append(ErrorCurve(candidate, unit, *np.full((3, len(y)), np.inf)))
         self.release()
         self._path = RidgePath(space, self.cv, count)
         self._residuals = np.empty_like(y)
@@ -111,9 +127,9 @@ class Scoreboard:
 
     def score(self, alphas: Array) -> None:
         """Score the latest kernel at these alphas."""
-        path, curve, cv = self._path, self.curves[-1], self.cv
+        path, cv = self._path, self.cv
         assert path is not None
-        size = 16 * (cv.trained[0].size + cv.held[0].size) + FACTOR_BYTES * cv.rank(curve.space)
+        size = 16 * (cv.trained[0].size + cv.held[0].size) + FACTOR_BYTES * cv.rank(path.space)
         for part in cv.run.batches(len(alphas), 0, size, "alphas"):
             found = path.residuals(alphas[part])
             self._tabulate(alphas[part], found)
@@ -123,7 +139,7 @@ class Scoreboard:
     def record(self, candidate: Candidate, state: State, found: PathResiduals) -> None:
         """Score a fit whose targets have their own alphas, as one row at the median alpha."""
         unknown = np.full((3, len(state.alphas)), np.inf)
-        self.curves.append(curve := ErrorCurve(candidate, state.space, 0.0, *unknown))
+        self.curves.append(curve := ErrorCurve(candidate, 0.0, *unknown))
         self._residuals = np.empty_like(self.cv.held[0])
         self._tabulate(np.median(state.alphas, keepdims=True), found)
         curve.best_alphas = state.alphas
@@ -131,13 +147,27 @@ class Scoreboard:
 
     def _tabulate(self, alphas: Array, found: PathResiduals) -> None:
         curve = self.curves[-1]
-        held = self._measure(found.held, *self.cv.held)
-        trained = self._measure(found.trained, *self.cv.trained)
+        trained, held = starmap(self._measure, self._in_callers_units(found))
         curve.alphas += alphas.tolist()
         curve.rows += self._pool(held, trained).tolist()
         with np.errstate(over="ignore"):
             curve.r2 += (1 - ((held[0] / self.scoring.spreads) ** 2).mean(axis=1)).tolist()
         self._keep_best(alphas, held[COLUMNS.index(self.scoring.metric)], found.held)
+
+    def _in_callers_units(self, found: PathResiduals) -> list[tuple[Array, Array, Array]]:
+        """The residuals, targets and weights of the trained rows, and of the held-out ones."""
+        sides = [(found.trained, *self.cv.trained), (found.held, *self.cv.held)]
+        if self.scoring.power is None:
+            return sides
+        fitted, weights = self.cv.held
+        actual = self.scoring.actual(fitted.T)
+        powers = [self.scoring.calibrated((fitted - r).T, actual, weights) for r in found.held]
+        converted = []
+        for residuals, fitted, weights in sides:
+            y = np.ascontiguousarray(self.scoring.actual(fitted.T).T)
+            means = [p.mean((fitted - r).T).T for p, r in zip(powers, residuals, strict=True) if p]
+            converted.append((y - np.array(means), y, weights))
+        return converted
 
     def _rank(self, state: State | None) -> None:
         """Make the latest kernel the best, if it is."""
@@ -151,7 +181,8 @@ class Scoreboard:
         """In an automatic search, a linear kernel wins a tie: it is the safest on unusual rows."""
         if self.best is None or curve.risk == np.inf:
             return curve.risk < np.inf
-        safer = curve.space.kernel._is_linear - self.best.space.kernel._is_linear
+        latest, best = (each.candidate.space.kernel._is_linear for each in (curve, self.best))
+        safer = latest - best
         margin = safer * self._noise() if safer and self.scoring.alpha_cost else 0
         return curve.risk < self.best.risk * math.exp(margin)
 
@@ -201,5 +232,5 @@ class Scoreboard:
         curve.target_errors[better] = errors[chosen]
         curve.target_risks[better] = risks[chosen]
         self._residuals[better] = residuals[chosen]
-        allowance = curve.candidate.handicap * curve.candidate.optimism_at(curve.target_errors)
+        allowance = curve.candidate.handicap * curve.candidate.optimism
         curve.risk = float(scoring.pooled(curve.target_risks)) * allowance

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from cykrr._operators.basis import Basis, finite
+from cykrr._operators.basis import Basis
 from cykrr._operators.compiled import compiled_basis
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
@@ -95,13 +95,6 @@ class KernelInterface:
     def _resolved(self, n_features: int) -> Self:
         """This kernel, checked against the width of X and with its default scale filled in."""
         return self
-
-    def _natural_gamma(self, sample: Rows, run: Run) -> float:
-        """The gamma that scales the median distance or dot product of these encoded rows to 1."""
-        unscaled = core.Formula(self._formula().term, core.Profile.POWER, 1, None)
-        sums = np.abs(finite(compiled_basis(unscaled, sample).square(run)))
-        median = float(np.median(sums[sums > 0])) if sums.any() else 1.0
-        return float(median ** (-1 / self._gamma_power))
 
     def _typical_value(self, sample: Rows, positions: Index, run: Run) -> float:
         """The size of the values among some encoded training rows, which have these positions."""
