@@ -187,8 +187,7 @@ def error_surface(state: State, found: Results, run: Run) -> tuple[Table, int]:
     cv = CrossValidation(Problem(data, state.layout), plan, settings, run).sample(SURFACE_ROWS)
     board = Scoreboard(cv, Scoring.of(found.options, cv)._replace(power=state.transform))
     has_one_scale = any(winner.opened) and isinstance(winner.gamma, float)
+    around = found.options._replace(alphas=np.median(state.alphas) * np.logspace(-3, 3, 13))
     for factor in np.geomspace(1 / 4, 4, 7) if has_one_scale else [1]:
-        grids.score(
-            board, winner.sharpened(factor), found.options._replace(alphas=None), rescale=False
-        )
+        grids.score(board, winner.sharpened(factor), around, rescale=False)
     return results.table(board.curves, found.options), cv.data.n_active
