@@ -46,3 +46,14 @@ def solve_small(
     for j in range(t):
         error = max(error, column_error(r, c, y, j, scale, norm))
     return error, largest_cancellation(c, &spread[0], scale, norm)
+
+
+def row_product(Tiles tiles, const double[:, :] V):
+    """K(x, Z) v, for one row and one column, without the cost of starting a parallel region."""
+    cdef Grid grid = make_grid(tiles, 0, 1, 1)
+    cdef Scratch memory = Scratch(1, grid.room)
+    cdef double total
+    multiply_tiles(
+        tiles, grid, 0, grid.count, 1, as_matrix[double](V), zeros(&total, 1, 1), memory.part(0)
+    )
+    return total

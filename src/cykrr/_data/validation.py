@@ -21,7 +21,7 @@ NO_WEIGHT = "sample_weight is zero for every row, which leaves nothing to fit"
 MAX_RIDGE = 1e200  # a row with this much has no say, and more would overflow
 
 
-@dataclass(frozen=True)
+@dataclass
 class Data:
     """Training rows, in the caller's units. The arrays are our own."""
 

@@ -3,11 +3,11 @@
 import logging
 import os
 import secrets
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, Self, overload
+from threading import RLock
+from typing import Any, Literal, Self, cast, overload
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -16,6 +16,7 @@ from cykrr._data.validation import is_dask
 from cykrr._estimators.attributes import Attributes
 from cykrr._fitted import effects, intervals, prediction, selection, storage, uncertainty
 from cykrr._methods import choose
+from cykrr._methods.small import predict_row
 from cykrr._methods.state import Settings, State
 from cykrr._runtime.run import Run
 from cykrr._types import Array, FilePath, Index, Seed, TableLike
@@ -58,10 +59,10 @@ class Regressor(Attributes, ABC):
             self.fit_intercept, self.standardize, self.solver, self.n_centers, self.encode
         )
 
-    def _lock(self) -> threading.RLock:
+    def _lock(self) -> RLock:
         """Fits of one model take turns. A forked process waits for none of its parent's."""
-        locks: dict[int, threading.RLock] = vars(self).setdefault("_locks", {})
-        return locks.setdefault(os.getpid(), threading.RLock())
+        locks: dict[int, RLock] = self.__dict__.setdefault("_locks", {})
+        return locks.setdefault(os.getpid(), RLock())
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_locks"}
@@ -134,11 +135,12 @@ class Regressor(Attributes, ABC):
         std : ndarray of shape (m,) or (m, t), only with `return_std`
         cov : ndarray of shape (m, m) or (m, m, t), only with `return_cov`
         """
+        state, alone = self._state_for(X), not (return_std or return_cov)
+        if alone and (quick := predict_row(state, X)) is not None:
+            return cast(Array, quick)
         with self._run() as run:
-            state = self._state_for(X)
-            if not (return_std or return_cov):
-                predictions: Array = prediction.predict(state, X, run)
-                return predictions
+            if alone:
+                return cast(Array, prediction.predict(state, X, run))
             if return_std and return_cov:
                 raise ValueError("ask for return_std or return_cov, not both")
             spread = (

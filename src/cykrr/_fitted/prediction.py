@@ -33,9 +33,6 @@ def for_each_batch(
     if not table.shape[0]:  # the compiled code needs a row, and any row gives the shape
         empty = compute(np.zeros((1, table.shape[1])))[:0]
         return empty[:, 0] if y_is_1d else empty
-    if table.shape[0] == 1:  # no batches to plan
-        values = finite(compute(as_rows(table[:], "X", first_row=first_row)))
-        return values[0 if single else slice(None), 0 if y_is_1d else slice(None)]
     copies = 1 + (table.dtype != np.float64) + state.space.copies
     stays_sparse = hasattr(table, "nnz") and state.takes_sparse
     size += 48 * table.nnz / table.shape[0] if stays_sparse else 8 * copies * table.shape[1]
@@ -47,7 +44,7 @@ def for_each_batch(
         else:
             out = np.empty((table.shape[0], *values.shape[1:])) if out is None else out
             out[part] = values
-    return out[:, 0] if y_is_1d else out
+    return out[0 if single else slice(None), 0 if y_is_1d else slice(None)]
 
 
 def predict(state: State, X: Input, run: Run, first_row: int = 0) -> Output:

@@ -27,6 +27,7 @@ from cykrr._methods.dual import Dual
 from cykrr._methods.growth import grown_space
 from cykrr._methods.linear import TallLinear, WideLinear
 from cykrr._methods.nystrom.method import Nystrom
+from cykrr._methods.small import PLAIN, fit_small
 from cykrr._methods.state import FeatureSpace, Method, Settings, State
 from cykrr._runtime.run import Run
 from cykrr._types import Input
@@ -160,6 +161,9 @@ def fit(
     settings: Settings,
     run: Run,
 ) -> State:
+    is_plain = sample_weight is None and settings == PLAIN
+    if is_plain and (state := fit_small(X, y, kernel, alpha, run)):
+        return state
     settings.check()
     transform, listed = settings.target_transform, settings.outliers
     if settings.n_centers is None:

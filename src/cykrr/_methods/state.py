@@ -1,4 +1,4 @@
-"""The fitted state, one frozen record that `save` and pickle write, and the methods' interface."""
+"""The fitted state, one record that `save` and pickle write, and the methods' interface."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -59,7 +59,7 @@ class Settings(NamedTuple):
             )
 
 
-@dataclass(frozen=True)
+@dataclass
 class FeatureSpace:
     """Where the model works: a kernel with every scale resolved, after a scaling and a warp."""
 
@@ -80,7 +80,7 @@ class FeatureSpace:
 
     def encode(self, X: Rows) -> Rows:
         """Rows in the caller's units, as the kernel's formula takes them."""
-        return self.kernel._encoded(self.warped(self.scaled(X)))
+        return self.kernel._encoded(self.warped(self.scaled(X)) if self.scaling or self.warp else X)
 
     def holding(
         self, X: Rows, weights: Array | None, run: Run, *, copies: int = 0, packed: bool = True
@@ -191,7 +191,7 @@ class Method(ABC):
         return state
 
 
-@dataclass(frozen=True)
+@dataclass  # never changed, but `frozen` would slow the smallest fits
 class State:
     """`function`(encoded x) + intercept is the fit to the targets, or to their `transform`."""
 

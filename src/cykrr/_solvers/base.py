@@ -46,7 +46,7 @@ class Targets(NamedTuple):
     spread: Array
 
 
-@dataclass(frozen=True)
+@dataclass
 class Solution:
     coef: Array
     report: FitReport
