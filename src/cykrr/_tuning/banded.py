@@ -86,10 +86,11 @@ def _held_by_groups(state: State, cv: CrossValidation) -> Array:
 
 def score(candidate: Candidate, cv: CrossValidation, grid: Array | None, board: Scoreboard) -> None:
     """From a sum with the weights that suit all the targets together. They share its scales."""
-    found, held = _learn(candidate, cv, grid)
-    state = board.cv.fit(found.space, found.alphas)
+    scored = board.cv.with_power(candidate.power)
+    found, held = _learn(candidate, cv.with_power(candidate.power), grid)
+    state = scored.fit(found.space, found.alphas)
     _, dual, used = state.require_expansion()
     trained = dual[used].T * state.alphas[:, None] / cv.data.active_weights
     if held is None or board.cv.plan is not cv.plan:
-        held = _held_by_groups(state, board.cv)
+        held = _held_by_groups(state, scored)
     board.record(found, state, PathResiduals(trained[None], held[None]))

@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from cykrr._data.power import Power
 from cykrr._data.problem import Problem, Stream
 from cykrr._data.validation import Data
 from cykrr._methods.choose import make_space, streamed_space, with_warp
@@ -49,7 +50,9 @@ class Candidate:
     per_feature: bool  # whether those that can learn a scale for each feature
     is_auto: bool
     handicap: float  # multiplies its error when it is ranked
+    power: Power | None  # of the targets
     space: FeatureSpace
+    unsettled: Literal["scale", "alpha"] | None = "scale"  # which exact scores should still adjust
     alphas: Array | None = None  # (targets,)
     optimism: float = 1.0  # its error on new rows, over that on the rows that set its parameters
 
@@ -61,6 +64,11 @@ class Candidate:
     @property
     def is_sum(self) -> bool:
         return len(self.opened) > 1 and len(self.space.kernel._as_sum().parts) > 1
+
+    @property
+    def is_straight(self) -> bool:
+        is_bent = self.power is not None and np.min(self.power.exponent) < 1
+        return self.space.kernel._is_linear and not is_bent
 
     @property
     def gamma(self) -> Scale | None:
@@ -165,20 +173,22 @@ def read_candidates(options: SearchOptions, problem: Problem, run: Run) -> list[
     pairs, makers = [], []
     for (given, margin), kernel in zip(entries, kernels, strict=True):
         opened = _opened(given, kernel, options)
-        is_learned = has_room and options.per_feature is not False and _takes_scales(kernel)
+        is_learned = has_room and options.per_feature is not False
         scalings = [options.standardize]
         if options.standardize is None:
             scalings = [*_scalings(kernel, opened, is_learned, data.X)]
+        if given in list(SUMS)[1:] and not options.kernels:  # one sum speaks for the units of X
+            scalings = scalings[:1]
         for place, scaled in enumerate(scalings):
             # Scales for each feature would forget the units of X, which an unscaled rival keeps.
-            per_feature = is_learned and any(opened) and not place
+            per_feature = is_learned and any(opened) and _takes_scales(kernel) and not place
             handicap = math.exp(margin + place * UNSCALED_MARGIN / math.sqrt(data.n_active))
             pairs.append((kernel, bool(scaled)))
             makers.append(
                 partial(Candidate, given, opened, per_feature, not options.kernels, handicap)
             )
     spaces = zip(makers, _spaces(pairs, data, options, run), strict=True)
-    candidates = [make(space) for make, space in spaces]
+    candidates = [make(options.settings.target_transform, space) for make, space in spaces]
     if options.gammas is not None and not any(each.is_open for each in candidates):
         shown = options.kernels if len(kernels) > 1 else entries[0][0]
         raise ValueError(

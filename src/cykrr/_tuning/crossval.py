@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cykrr._data.power import Power
 from cykrr._data.problem import Problem
 from cykrr._data.targets import Treatment
 from cykrr._data.validation import Data, as_rows
@@ -81,12 +82,18 @@ class CrossValidation:
         problem = self.problem._replace(data=replace(self.data, weights=weights))
         return replace(self, problem=problem)
 
-    def treated(self, treatment: Treatment) -> CrossValidation:
-        """With the targets as they will be fitted."""
-        plan, problem = self.plan, self.problem._replace(data=treatment.of(self.data))
-        if isinstance(plan, Validation) and treatment.transform:
-            plan = plan._replace(y=treatment.transform.forward(plan.y))
+    def with_power(self, power: Power | None) -> CrossValidation:
+        """With this power of the targets."""
+        if power is None:
+            return self
+        plan, problem = self.plan, self.problem._replace(data=Treatment(power).of(self.data))
+        if isinstance(plan, Validation):
+            plan = plan._replace(y=power.forward(plan.y))
         return replace(self, problem=problem, plan=plan)
+
+    def without_outliers(self, rows: tuple[int, ...]) -> CrossValidation:
+        data = Treatment(None, rows).of(self.data)
+        return replace(self, problem=self.problem._replace(data=data))
 
     def without(self, folds: Folds, fold: int) -> CrossValidation:
         """The one that trains as this fold does, and validates on its rows."""

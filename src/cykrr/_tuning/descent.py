@@ -43,7 +43,8 @@ def descend(objective: Objective, theta: Array, most_steps: int) -> Work[Optimum
     parameters, damping = objective.parameters, FIRST_DAMPING
     least_gain = max(LEAST_GAIN, LEAST_SHARE * len(objective.rows))
     value = yield from objective.value(theta)
-    while value.loss == math.inf and theta[parameters.weights].max() > 0:  # so raise the ridge
+    least = -math.log(len(objective.rows))  # then the ridge outweighs any negative eigenvalue
+    while value.loss == math.inf and theta[parameters.weights].max() > least:
         theta = theta.copy()
         theta[parameters.weights] -= LONGEST_STEP
         value = yield from objective.value(theta)

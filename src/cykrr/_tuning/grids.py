@@ -45,7 +45,7 @@ class Ladder(NamedTuple):
 
 
 # Times a typical kernel value. A smaller ridge is lost in rounding, and spoils intervals.
-ALPHAS = Ladder(10, range(1, -7, -1), (1, 0.5, 0.25), -13, 8)
+ALPHAS = Ladder(10, range(1, -4, -1), (1, 0.5, 0.25), -13, 8)
 SHARPNESS = Ladder(2, [0], (1, 0.5), -20, 20)
 
 
@@ -68,11 +68,9 @@ def _along_alpha(board: Scoreboard, candidate: Candidate, grid: Array | None) ->
     return curve
 
 
-def score(
-    board: Scoreboard, candidate: Candidate, options: SearchOptions, *, rescale: bool
-) -> None:
-    """Along alpha. If it may `rescale`, then also along `gammas` or a factor on its open scales."""
-    run = board.cv.run
+def score(board: Scoreboard, candidate: Candidate, options: SearchOptions) -> None:
+    """Along alpha and, if its scale is unsettled, along `gammas` or a factor on its lengths."""
+    run, rescale = board.cv.run, candidate.unsettled == "scale"
     if rescale and candidate.is_open and options.gammas is not None:
         for gamma in run.track(options.gammas.tolist(), "gammas"):
             kernel = candidate.space.kernel._with(gamma=gamma)

@@ -103,7 +103,7 @@ class Goal(NamedTuple):
     """What all the objectives of a search ask."""
 
     intercept: bool
-    power: int  # of the residuals: 1 or 2
+    power: float  # of the residuals: from 1 to 2
     likelihood_share: float
 
 

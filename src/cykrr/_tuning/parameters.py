@@ -30,12 +30,12 @@ MOST_WEIGHT = 1e13  # beyond it, rounding swamps the gradient
 SCAN_RATIO = 2.5  # between the lengths at which a search may start
 MOST_STARTS = 10
 
-# The prior. Each width is a standard deviation, in a logarithm.
+# The prior's widths, in logarithms. It is Cauchy's for the features, so that a few can stand out,
+# and Gauss's for the rest.
 FEATURE_WIDTH = 0.8  # of a feature's scale, where rows far outnumber features
 CROWDING = 10  # features per row, times this, narrow it
-TAIL = 3  # Student's degrees of freedom, so that a few features can stand out
 WARP_WIDTH = 1.5
-SCALE_WIDTH = 6
+SCALE_WIDTH = 3.5
 WEIGHT_COST = 0.3  # for each factor of e: of models that tie, the smoother is safer
 
 
@@ -149,8 +149,10 @@ class Parameters:
 
     def prior(self, theta: Array) -> tuple[float, Array, Array]:
         """Minus the logarithm of its density, with a gradient and the diagonal of a curvature."""
-        curvature = (TAIL + 1) / (TAIL * self._widths**2 + theta**2)
-        cost = (TAIL + 1) / 2 * np.log1p((theta / self._widths) ** 2 / TAIL).sum()
+        d, squares = self.n_features, (theta / self._widths) ** 2
+        curvature = self._widths**-2.0
+        curvature[:d] *= 2 / (1 + squares[:d])
+        cost = np.log1p(squares[:d]).sum() + squares[d:].sum() / 2
         gradient, weights = curvature * theta, np.exp(theta[self.weights])
         gradient[self.weights] = WEIGHT_COST * weights / (1 + weights.sum())
         return cost + WEIGHT_COST * math.log1p(weights.sum()), gradient, curvature

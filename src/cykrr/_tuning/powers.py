@@ -9,7 +9,9 @@ from cykrr._data.power import Power
 from cykrr._data.scaling import column_means, column_moments
 from cykrr._types import Array
 
-EXPONENTS = (0.5, 0)
+# For each exponent, the lead that it needs, in the logarithm of its error times the root of the
+# rows. Parameters overfit the largest of plain skewed targets, so a tie goes to the square root.
+MARGINS = {1: 2, 0.5: 0, 0: 0.5}
 LEAST_SKEW = 0.3  # below it, no power was ever clearly better
 SHIFT = 0.05  # of the mean: the least that the logarithm is taken of
 PILE = 0.02  # the share of rows at an end of their range that makes it a limit
@@ -36,7 +38,7 @@ def powers(y: Array, weights: Array) -> list[Power | None]:
     if (is_bent := (least >= 0) & (skew > LEAST_SKEW)).any():
         shift = is_bent * np.maximum(SHIFT * mean - least, 0)
         floor = np.where(is_bent, np.maximum(floor, 0), floor)
-        exponents = (np.where(is_bent, each, 1) for each in EXPONENTS)
+        exponents = (np.where(is_bent, each, 1) for each in MARGINS if each < 1)
         found += [Power(each, shift, least, most, 1, floor, ceiling) for each in exponents]
     return found
 

@@ -14,7 +14,7 @@ from cykrr._tuning.descent import Optimum, best_start, descend
 from cykrr._tuning.objective import Goal, Objective, Work, finish, together
 from cykrr._tuning.options import SearchOptions
 from cykrr._tuning.parameters import Parameters
-from cykrr._tuning.powers import powers
+from cykrr._tuning.powers import MARGINS, powers
 from cykrr._tuning.scores import Scoring
 from cykrr._types import Array, Index
 from cykrr.kernels import Sum
@@ -27,7 +27,7 @@ class Round(NamedTuple):
     survivors: int
 
 
-ROUNDS = (Round(256, 2, 25, 3), Round(640, 8, 6, 2))
+ROUNDS = (Round(256, 2, 25, 3), Round(640, 8, 8, 2))
 CHANCE = 1.5  # over the root of the rows: how far the logarithm of an error may trail, and go on
 LEAST_ROWS = 8  # of a block, where memory is short
 FEW_PARAMETERS = (
@@ -37,13 +37,12 @@ MOST_TARGETS = 12  # more are mixed into this many, at random
 
 # The likelihood's share of the loss is a half at this many rows. With more, the held-out error is
 # less noisy, and the model's misfit matters more.
-LIKELIHOOD_ROWS = 400
-LEAST_LIKELIHOOD = 0.25
+LIKELIHOOD_ROWS = 300
+LEAST_LIKELIHOOD = 0.1
 
 # Each parameter that the rows determine hides this many rows' squared error. Akaike's 2 holds only
 # for a quadratic loss.
 OPTIMISM = 3
-POWER_MARGIN = 0.5  # over the root of the rows: a logarithm's lead over the plain targets
 IDLE_LOSS = 1  # a term that lowers the loss by less is left out of a sum
 
 
@@ -62,20 +61,26 @@ class Entrant:
         return self.objective.parameters
 
     @property
+    def restarts(self) -> list[Array]:
+        """Where to go on from, on more rows. Its own optimum may have been these rows' alone."""
+        return [self.optimum.theta, (self.optimum.theta + self.parameters.starts()[0]) / 2]
+
+    @property
     def rows(self) -> Index:
         return self.objective.rows
-
-
-def _optimism(optimum: Optimum, n_rows: int) -> float:
-    """The error on new rows, over that on the rows which set the parameters."""
-    learned = optimum.determined.sum() * (len(optimum.theta) > FEW_PARAMETERS)
-    return math.exp(OPTIMISM * learned / 2 / n_rows)
 
 
 class Race:
     def __init__(self, pool: Pool, options: SearchOptions, scoring: Scoring) -> None:
         self.pool, self._options, self._scoring = pool, options, scoring
         self.has_few_targets = pool.y.shape[1] <= MOST_TARGETS
+        # Many parameters would fit a few rows' squared errors, so they are judged by absolute ones
+        # and by the likelihood. Both reward a model that merely repeats tied targets, as of classes.
+        ties = np.unique(pool.y[:, 0], return_counts=True)[1].max() / len(pool)
+        self._order = min(1 + 2 * ties, scoring.order)
+        self._share = (1 - ties) * max(
+            LEAST_LIKELIHOOD, 1 / (1 + (len(pool) / LIKELIHOOD_ROWS) ** 2)
+        )
         self._targets: dict[Power | None, tuple[Array, Array]] = {}
 
     def _fitted(self, power: Power | None) -> tuple[Array, Array]:
@@ -91,16 +96,27 @@ class Race:
         return self._targets[power]
 
     def _error(self, rows: Index, residuals: Array, power: Power | None) -> float:
-        """From residuals without units."""
-        scoring, weights = self._scoring._replace(power=power), self.pool.weights[rows]
+        """In the caller's units. It blends the score with the loss, which a few rows cannot rule."""
+        scoring, y, weights = self._scoring, self.pool.y[rows], self.pool.weights[rows]
         if self.has_few_targets:
-            y, residuals = self.pool.y[rows], residuals * self._fitted(power)[1]
-            held = (power.forward(y) if power else y) - residuals
-            if calibrated := scoring.calibrated(held, y, weights):
-                residuals = y - calibrated.mean(held)
+            if power:
+                held = power.forward(y) - residuals
+                residuals = y - scoring.calibrated(power, held, y, weights).mean(held)
             residuals = residuals / scoring.spreads
-        order = 1 if scoring.metric == "mae" else 2
-        return float(np.linalg.norm((residuals.T * weights ** (1 / order)).ravel(), order))
+        own, scored = (
+            np.mean(weights @ np.abs(residuals) ** order) ** (1 / order)
+            for order in (self._order, scoring.order)
+        )
+        return math.sqrt(own * scored)
+
+    def _optimism(self, optimum: Optimum, n_rows: int) -> float:
+        """The error on new rows, over that on the rows which set the parameters."""
+        if len(optimum.theta) <= FEW_PARAMETERS or optimum.cost == math.inf:
+            return 1.0
+        # Where a few rows make up the loss, it is easier to fit. Gaussian residuals give about 1.
+        losses = (np.abs(optimum.value.residuals) ** self._order).sum(axis=1)
+        unevenness = math.sqrt(2) / self._order * losses.std() / (losses.mean() or 1)
+        return math.exp(OPTIMISM * optimum.determined.sum() * max(unevenness, 1) / 2 / n_rows)
 
     def learn(
         self,
@@ -111,20 +127,20 @@ class Race:
         steps: int = ROUNDS[0].steps,
     ) -> Work[Entrant]:
         pool, (y, units) = self.pool, self._fitted(power)
-        share = max(LEAST_LIKELIHOOD, 1 / (1 + len(pool) / LIKELIHOOD_ROWS))
+        has_many = parameters.size > FEW_PARAMETERS
         goal = Goal(
             self._options.settings.fit_intercept,
-            1 if self._scoring.metric == "mae" else 2,
-            share * (parameters.size > FEW_PARAMETERS),
+            self._order if has_many else self._scoring.order,
+            self._share * has_many,
         )
         objective = Objective(parameters, blocks, y, pool.weights, goal)
         optimum = yield from descend(objective, (yield from best_start(objective, starts)), steps)
-        rows, residuals = objective.rows, optimum.value.residuals
-        bend = 1 - float(np.min(power.exponent)) if power else 0
+        rows = objective.rows
+        residuals = optimum.value.residuals * (units if self.has_few_targets else 1)
+        margin = MARGINS.get(float(np.min(power.exponent)) if power else 1, 0)
         risk = self._error(rows, residuals, power) * parameters.candidate.handicap
-        risk *= _optimism(optimum, len(rows)) * math.exp(POWER_MARGIN * bend / math.sqrt(len(rows)))
+        risk *= self._optimism(optimum, len(rows)) * math.exp(margin / math.sqrt(len(rows)))
         is_sound = optimum.cost < math.inf and risk < math.inf
-        residuals = residuals * units if self.has_few_targets else residuals
         return Entrant(objective, power, optimum, residuals, risk if is_sound else math.inf)
 
     def side_by_side[T](self, works: list[Work[T]]) -> list[T]:
@@ -174,11 +190,11 @@ class Race:
                 round_, field[0].parameters, field[0].optimum.theta, 2 * len(field)
             )
             works = [
-                self.learn(each.parameters, each.power, blocks, [each.optimum.theta], round_.steps)
+                self.learn(each.parameters, each.power, blocks, each.restarts, round_.steps)
                 for each in field
             ]
             field = _survivors(self.side_by_side(works), round_.survivors) or field
-        return [each for each in field if each.power is field[0].power]
+        return field
 
     def is_whole(self, entrant: Entrant) -> bool:
         """Whether one block held all the rows."""
@@ -200,9 +216,10 @@ class Race:
         space, alpha = entrant.parameters.model(theta)
         found = replace(
             candidate,
+            power=entrant.power,
             space=space,
             alphas=np.full(self.pool.y.shape[1], alpha),
-            optimism=_optimism(entrant.optimum, self.pool.n_rows),
+            optimism=self._optimism(entrant.optimum, self.pool.n_rows),
         )
         if candidate.is_auto and isinstance(kernel := space.kernel, Sum) and 0 in kernel.weights:
             return replace(found.with_kernel(kernel.parts[kernel.weights.index(1)]), opened=(True,))

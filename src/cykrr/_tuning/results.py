@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from cykrr._data.power import Power
 from cykrr._data.problem import Problem
 from cykrr._data.validation import Data
 from cykrr._fitted.holdout import Holdout, predictions
@@ -95,16 +94,9 @@ def _winner(board: Scoreboard) -> ErrorCurve:
 def refit(board: Scoreboard) -> State:
     """The winner's fit to all rows. Scoring it may have made that already."""
     best, state = _winner(board), board.state
-    if state is not None and np.array_equal(state.alphas, best.best_alphas):
-        return state
-    return board.cv.fit(best.candidate.space, best.best_alphas)
-
-
-def transform(board: Scoreboard) -> Power | None:
-    """The winner's."""
-    fitted, weights = board.cv.held
-    held = (fitted - board.residuals).T
-    return board.scoring.calibrated(held, board.scoring.actual(fitted.T), weights)
+    if state is None or not np.array_equal(state.alphas, best.best_alphas):
+        state = best.cv.fit(best.candidate.space, best.best_alphas)
+    return replace(state, transform=board.power_of(best, best.residuals))
 
 
 def collect(board: Scoreboard, state: State, options: SearchOptions) -> Results:
@@ -117,29 +109,30 @@ def collect(board: Scoreboard, state: State, options: SearchOptions) -> Results:
         best.as_candidate(),
         float(board.scoring.pooled(errors)),
         errors,
-        state.mean(_held_out_predictions(board, replace(state, transform=None))),
+        state.mean(_held_out_predictions(best, replace(state, transform=None))),
     )
 
 
 def holdout(board: Scoreboard, groups: Index | None) -> Holdout:
     """The winner's held-out predictions, for the calibration of intervals."""
-    cv, plan = board.cv, board.cv.scored
-    values = (cv.held[0] - board.residuals).T
+    best = _winner(board)
+    cv, plan = best.cv, best.cv.scored
+    values = (cv.held[0] - best.residuals).T
     if isinstance(plan, Folds):
         return Holdout(cv.data, plan.rows, plan.starts, values, plan.trains, groups)
     one = Folds.of([np.arange(len(plan.y))])
     return Holdout(Data(plan.X, plan.y, None), one.rows, one.starts, values, is_validation=True)
 
 
-def _held_out_predictions(board: Scoreboard, state: State) -> Array:
+def _held_out_predictions(best: ErrorCurve, state: State) -> Array:
     """(rows, targets): NaN for a row never held out, and the mean for one held out twice."""
-    cv, data = board.cv, board.cv.data
-    values = (cv.held[0] - board.residuals).T
+    cv, data = best.cv, best.cv.data
+    values = (cv.held[0] - best.residuals).T
     if isinstance(cv.plan, Validation) or isinstance(cv.scored, Validation):
         return values
     rows = cv.scored.rows
     if data.weights is not None and len(rows) < len(cv.plan.rows):
-        more_rows, more_values = _weightless_predictions(board, state, cv.plan, data.weights)
+        more_rows, more_values = _weightless_predictions(best, state, cv.plan, data.weights)
         rows = np.concatenate([rows, more_rows])
         values = np.concatenate([values, more_values])
     counts, totals = np.bincount(rows, minlength=len(data.y)), np.zeros(data.y.shape)
@@ -151,17 +144,17 @@ def _held_out_predictions(board: Scoreboard, state: State) -> Array:
 
 
 def _weightless_predictions(
-    board: Scoreboard, state: State, folds: Folds, weights: Array
+    best: ErrorCurve, state: State, folds: Folds, weights: Array
 ) -> tuple[Index, Array]:
     """Rows of weight 0 are not scored, but each is predicted by the fit of its fold."""
-    cv, X = board.cv, board.cv.data.X
+    cv, X = best.cv, best.cv.data.X
     weightless = weights[folds.rows] == 0
     rows, fold_of = folds.rows[weightless], folds.numbers[weightless]
     values = predictions(state, X[rows], cv.run)
     if folds.trains is None and len(folds) > FEW_FOLDS:
         scored_folds = folds.numbers[~weightless]
-        if len(scored_folds) == board.residuals.shape[1]:
-            return rows, values - _pulls(board, state, scored_folds, rows, fold_of)
+        if len(scored_folds) == best.residuals.shape[1]:
+            return rows, values - _pulls(best, state, scored_folds, rows, fold_of)
     for fold in cv.run.track(np.unique(fold_of).tolist(), "folds"):
         part, here = cv.without(folds, fold), fold_of == fold
         values[here] = np.nan
@@ -172,21 +165,21 @@ def _weightless_predictions(
 
 
 def _pulls(
-    board: Scoreboard, state: State, scored_folds: Index, rows: Index, fold_of: Index
+    best: ErrorCurve, state: State, scored_folds: Index, rows: Index, fold_of: Index
 ) -> Array:
     """How far each of these rows' own fold moves its prediction.
 
     Leaving a fold out is the same as giving its rows their held-out predictions as targets. So its
     pull is the fit to its held-out residuals alone, and one fit serves many folds, as its targets.
     """
-    cv, (n, targets) = board.cv, board.cv.data.y.shape
+    cv, (n, targets) = best.cv, best.cv.data.y.shape
     assert isinstance(cv.scored, Folds)
     pulls, mixed = np.zeros((len(rows), targets)), np.intersect1d(scored_folds, fold_of)
     for part in cv.run.batches(len(mixed), 0, 16 * n * targets, "folds") if len(mixed) else ():
         some = mixed[part]
         scored, asked = np.isin(scored_folds, some), np.flatnonzero(np.isin(fold_of, some))
         y = np.zeros((n, len(some), targets))
-        y[cv.scored.rows[scored], some.searchsorted(scored_folds[scored])] = board.residuals.T[
+        y[cv.scored.rows[scored], some.searchsorted(scored_folds[scored])] = best.residuals.T[
             scored
         ]
         data = replace(cv.data, y=np.asfortranarray(y.reshape(n, -1)))

@@ -1,8 +1,8 @@
 """Turns residuals into scores, and keeps the best candidate. The first wins a tie."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from itertools import starmap
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -41,6 +41,12 @@ def _natural_alpha(space: FeatureSpace, cv: CrossValidation) -> float:
     return float(np.median(cv.trained[1])) * value
 
 
+def _misses(powers: list[Power | None], predictions: Iterable[Array], y: Array) -> Array:
+    """Of some (targets, rows) predictions of each power, in the caller's units."""
+    pairs = zip(powers, predictions, strict=True)
+    return y - np.array([power.mean(each.T).T if power else each for power, each in pairs])
+
+
 class Scoring(NamedTuple):
     """How candidates are ranked."""
 
@@ -49,7 +55,6 @@ class Scoring(NamedTuple):
     per_target: bool
     spreads: Array | float  # each target's errors count relative to this
     alpha_cost: float
-    power: Power | None = None  # of the targets that are fitted. Scores are in the caller's units
 
     @classmethod
     def of(cls, options: SearchOptions, cv: CrossValidation) -> Self:
@@ -61,16 +66,14 @@ class Scoring(NamedTuple):
         cost = 0 if options.has_grid else SMALL_ALPHA_COST
         return cls(options.metric, options.pct_close, options.alpha_per_target, spreads, cost)
 
-    def calibrated(self, held: Array, y: Array, weights: Array) -> Power | None:
-        """The power, set to give the mean or, for the MAE, the median. Rows come first."""
-        if self.power is None or self.metric == "mae":
-            return self.power
-        return unbiased(self.power, held, y, weights)
+    @property
+    def order(self) -> int:
+        """The power of the residuals in the metric."""
+        return 1 if self.metric == "mae" else 2
 
-    def actual(self, fitted: Array) -> Array:
-        """The caller's targets, from the (rows, targets) values of their power."""
-        unlimited = self.power and replace(self.power, floor=-np.inf, ceiling=np.inf)
-        return unlimited.quantile(fitted) if unlimited else fitted
+    def calibrated(self, power: Power, held: Array, y: Array, weights: Array) -> Power:
+        """The power, set to give the mean or, for the MAE, the median. Rows come first."""
+        return power if self.metric == "mae" else unbiased(power, held, y, weights)
 
     def pooled(self, errors: Array) -> Array:
         """One error from those of the targets, on the last axis."""
@@ -85,10 +88,12 @@ class ErrorCurve:
     """One kernel's scores along alpha, and its best alpha for each target."""
 
     candidate: Candidate
+    cv: CrossValidation  # with the power of the targets that the candidate fits
     unit: float  # the natural size of alpha
     best_alphas: Array
     target_errors: Array
     target_risks: Array
+    residuals: Array  # (targets, rows) held out, of that power
     risk: float = math.inf  # the pooled error, with allowances: the least wins
     alphas: list[float] = field(default_factory=list)
     rows: list[list[float]] = field(default_factory=list)  # the COLUMNS of each alpha
@@ -99,27 +104,32 @@ class ErrorCurve:
 
 
 class Scoreboard:
-    """All that was scored on one set of rows."""
+    """All that was scored on one set of rows, in the caller's units."""
 
     def __init__(self, cv: CrossValidation, scoring: Scoring) -> None:
         self.cv, self.scoring = cv, scoring
         self.curves: list[ErrorCurve] = []
         self.best: ErrorCurve | None = None
-        self.residuals = np.empty((0, 0))  # the best's, held out: (targets, rows)
         self.state: State | None = None  # the best kernel's latest fit, if it needed one
         self.failure: Exception | None = None
         self._path: RidgePath | None = None
-        self._residuals = self.residuals  # of the latest kernel
+
+    def _open(self, candidate: Candidate, unit: float) -> ErrorCurve:
+        for curve in self.curves:
+            if curve is not self.best:
+                curve.residuals = np.empty(0)
+        y, cv = self.cv.held[0], self.cv.with_power(candidate.power)
+        alphas, errors, risks = np.full((3, len(y)), np.inf)
+        self.curves.append(ErrorCurve(candidate, cv, unit, alphas, errors, risks, np.empty_like(y)))
+        return self.curves[-1]
 
     def add(self, candidate: Candidate, count: int) -> ErrorCurve:
         """Start on another kernel, which will be scored at about `count` alphas."""
-        y, space = self.cv.held[0], candidate.space
-        unit = _natural_alpha(space, self.cv) if self.scoring.alpha_cost or count > 1 else 1.0
-        self.curves.append(ErrorCurve(candidate, unit, *np.full((3, len(y)), np.inf)))
+        needs_unit = self.scoring.alpha_cost or count > 1
+        curve = self._open(candidate, _natural_alpha(candidate.space, self.cv) if needs_unit else 1)
         self.release()
-        self._path = RidgePath(space, self.cv, count)
-        self._residuals = np.empty_like(y)
-        return self.curves[-1]
+        self._path = RidgePath(candidate.space, curve.cv, count)
+        return curve
 
     def release(self) -> None:
         """Give back the memory of the latest kernel's shared work."""
@@ -138,58 +148,54 @@ class Scoreboard:
 
     def record(self, candidate: Candidate, state: State, found: PathResiduals) -> None:
         """Score a fit whose targets have their own alphas, as one row at the median alpha."""
-        unknown = np.full((3, len(state.alphas)), np.inf)
-        self.curves.append(curve := ErrorCurve(candidate, 0.0, *unknown))
-        self._residuals = np.empty_like(self.cv.held[0])
+        curve = self._open(candidate, 0)
         self._tabulate(np.median(state.alphas, keepdims=True), found)
         curve.best_alphas = state.alphas
         self._rank(state)
 
     def _tabulate(self, alphas: Array, found: PathResiduals) -> None:
         curve = self.curves[-1]
-        trained, held = starmap(self._measure, self._in_callers_units(found))
+        held, trained = found.held, found.trained
+        if curve.candidate.power:
+            powers = [self.power_of(curve, each) for each in held]
+            held = _misses(powers, curve.cv.held[0] - held, self.cv.held[0])
+            trained = _misses(powers, curve.cv.trained[0] - trained, self.cv.trained[0])
+        held, trained = self._measure(held, *self.cv.held), self._measure(trained, *self.cv.trained)
         curve.alphas += alphas.tolist()
         curve.rows += self._pool(held, trained).tolist()
         with np.errstate(over="ignore"):
             curve.r2 += (1 - ((held[0] / self.scoring.spreads) ** 2).mean(axis=1)).tolist()
         self._keep_best(alphas, held[COLUMNS.index(self.scoring.metric)], found.held)
 
-    def _in_callers_units(self, found: PathResiduals) -> list[tuple[Array, Array, Array]]:
-        """The residuals, targets and weights of the trained rows, and of the held-out ones."""
-        sides = [(found.trained, *self.cv.trained), (found.held, *self.cv.held)]
-        if self.scoring.power is None:
-            return sides
-        fitted, weights = self.cv.held
-        actual = self.scoring.actual(fitted.T)
-        powers = [self.scoring.calibrated((fitted - r).T, actual, weights) for r in found.held]
-        converted = []
-        for residuals, fitted, weights in sides:
-            y = np.ascontiguousarray(self.scoring.actual(fitted.T).T)
-            means = [p.mean((fitted - r).T).T for p, r in zip(powers, residuals, strict=True) if p]
-            converted.append((y - np.array(means), y, weights))
-        return converted
+    def power_of(self, curve: ErrorCurve, residuals: Array) -> Power | None:
+        """The curve's, calibrated on these held-out residuals."""
+        (y, weights), power = self.cv.held, curve.candidate.power
+        return power and self.scoring.calibrated(
+            power, (curve.cv.held[0] - residuals).T, y.T, weights
+        )
 
     def _rank(self, state: State | None) -> None:
         """Make the latest kernel the best, if it is."""
         curve = self.curves[-1]
         if curve is self.best or self._beats_best(curve):
-            self.best = curve
-            self.residuals = self._residuals
-            self.state = state
+            self.best, self.state = curve, state
 
     def _beats_best(self, curve: ErrorCurve) -> bool:
         """In an automatic search, a linear kernel wins a tie: it is the safest on unusual rows."""
         if self.best is None or curve.risk == np.inf:
             return curve.risk < np.inf
-        latest, best = (each.candidate.space.kernel._is_linear for each in (curve, self.best))
+        latest, best = (each.candidate.is_straight for each in (curve, self.best))
         safer = latest - best
-        margin = safer * self._noise() if safer and self.scoring.alpha_cost else 0
+        margin = safer * self._noise(curve, self.best) if safer and self.scoring.alpha_cost else 0
         return curve.risk < self.best.risk * math.exp(margin)
 
-    def _noise(self) -> float:
-        """The standard error of the logarithm of the latest kernel's error over the best's."""
+    def _noise(self, *curves: ErrorCurve) -> float:
+        """The standard error of the logarithm of one curve's error over another's."""
         spreads, weights = np.reshape(self.scoring.spreads, (-1, 1)), self.cv.held[1]
-        both = (self._residuals, self.residuals)
+        powers = [self.power_of(each, each.residuals) for each in curves]
+        both = _misses(
+            powers, [each.cv.held[0] - each.residuals for each in curves], self.cv.held[0]
+        )
         latest, best = (weights * ((each / spreads) ** 2).sum(axis=0) for each in both)
         total = (latest + best).mean()
         deviation = np.std(latest - best) / total if 0 < total < np.inf else 0
@@ -231,6 +237,6 @@ class Scoreboard:
         curve.best_alphas[better] = alphas[best[better]]
         curve.target_errors[better] = errors[chosen]
         curve.target_risks[better] = risks[chosen]
-        self._residuals[better] = residuals[chosen]
+        curve.residuals[better] = residuals[chosen]
         allowance = curve.candidate.handicap * curve.candidate.optimism
         curve.risk = float(scoring.pooled(curve.target_risks)) * allowance

@@ -1,12 +1,10 @@
 """The whole search: a race learns parameters, its finalists are scored, and the best is fitted."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from cykrr._data.copies import copy_numbers
-from cykrr._data.power import Power
 from cykrr._data.problem import Problem
 from cykrr._data.targets import Treatment, find_outliers
 from cykrr._fitted.calibration import calibrate
@@ -20,7 +18,7 @@ from cykrr._tuning.crossval import CrossValidation
 from cykrr._tuning.folds import Folds, Validation, leave_one_out, read_groups, read_plan
 from cykrr._tuning.options import SearchOptions
 from cykrr._tuning.outliers import wrong_rows
-from cykrr._tuning.race import Race
+from cykrr._tuning.race import Entrant, Race
 from cykrr._tuning.results import Results, Table
 from cykrr._tuning.scores import Scoreboard, Scoring
 from cykrr._types import Input
@@ -31,58 +29,54 @@ MOST_STRETCH = 10  # times those rows, however few the features or centres
 SURFACE_ROWS = 1200  # of a picture
 
 
-class Field(NamedTuple):
-    """The candidates that go on to be scored exactly, and what is done to the targets."""
-
-    settled: list[Candidate]  # whose scales and alphas stand
-    along_alpha: list[Candidate]
-    along_scale: list[Candidate]
-    power: Power | None
-    outliers: tuple[int, ...] = ()
-
-
 def _is_raced(candidate: Candidate, options: SearchOptions) -> bool:
     """Whether it has more to learn than alpha, and than a gamma from the caller's grid."""
     is_gridded = candidate.is_open and options.gammas is not None and not candidate.per_feature
     return candidate.is_sum or (any(candidate.opened) and not is_gridded)
 
 
-def _race(candidates: list[Candidate], cv: CrossValidation, options: SearchOptions) -> Field:
+def _learned(
+    race: Race, finalists: list[Entrant], cv: CrossValidation, options: SearchOptions
+) -> list[Candidate]:
+    """The race scored exact fits, at any alpha, on folds that train on all the other rows."""
+    is_ordinary = isinstance(cv.plan, Folds) and cv.plan.trains is None
+    if not is_ordinary or cv.is_approximate or options.has_grid:
+        found = [race.as_candidate(each) for each in finalists]
+        if isinstance(cv.plan, Validation):  # whose rows the race never saw
+            found = [replace(each, optimism=1.0) for each in found]
+        return [
+            replace(each, unsettled="scale" if options.gammas is None else "alpha")
+            for each in found
+        ]
+    winner = race.as_candidate(finalists[0])
+    # Compact blocks have the density of all the rows, but only a distance kernel goes by that.
+    is_local = not any(part._refusal("per_feature") for part in innermost(winner.space.kernel))
+    is_settled = (is_local or race.is_whole(finalists[0])) and not options.alpha_per_target
+    return [replace(winner, unsettled=None if is_settled else "alpha")]
+
+
+def _race(
+    candidates: list[Candidate], cv: CrossValidation, options: SearchOptions
+) -> tuple[list[Candidate], tuple[int, ...]]:
+    """The candidates that go on to be scored exactly, and the rows whose targets are wrong."""
     raced = [each for each in candidates if _is_raced(each, options)]
-    rest = [each for each in candidates if each not in raced or options.gammas is not None]
-    rest = [each for each in rest if each not in raced or each.is_open]
-    entered, given = raced or (rest if options.learns else []), options.settings.target_transform
-    if not entered:
-        return Field([], [], candidates, given)
+    if not (entered := raced or (candidates if options.learns else [])):
+        return candidates, ()
     race = Race(Pool(cv), options, Scoring.of(options, cv))
     leads = race.lead(entered)
-    if "outliers" in options.learns and len(wrong := tuple(wrong_rows(race, leads, cv).tolist())):
+    if "outliers" in options.learns and (wrong := tuple(wrong_rows(race, leads, cv).tolist())):
         cv, options = (
-            cv.treated(Treatment(None, wrong)),
+            cv.without_outliers(wrong),
             options._replace(learns=options.learns - {"outliers"}),
         )
-        candidates = read_candidates(options, cv.problem, cv.run)
-        return _race(candidates, cv, options)._replace(outliers=wrong)
-    finalists = race.finalists(leads, entered[1:])
-    if not (finalists and raced):
-        return Field([], [], candidates, finalists[0].power if finalists else given)
-
-    # The race scored exact fits, on folds that train on all other rows, at any alpha.
-    is_ordinary = isinstance(cv.plan, Folds) and cv.plan.trains is None
-    is_trusted = is_ordinary and not cv.is_approximate and options.alphas is None
-    found = [race.as_candidate(each) for each in finalists[: 1 if is_trusted else None]]
-    if isinstance(cv.plan, Validation):  # whose rows the race never saw
-        found = [replace(each, optimism=1.0) for each in found]
-    power = finalists[0].power
-    if options.gammas is not None:
-        return Field([], found, rest, power)
-    if not is_trusted:
-        return Field([], [], found + rest, power)
-    # Compact blocks have the density of all the rows, but only a distance kernel goes by that.
-    is_local = not any(part._refusal("per_feature") for part in innermost(found[0].space.kernel))
-    if (is_local or race.is_whole(finalists[0])) and not options.alpha_per_target:
-        return Field(found, [], rest, power)
-    return Field([], found, rest, power)
+        return _race(read_candidates(options, cv.problem, cv.run), cv, options)[0], wrong
+    if not (finalists := race.finalists(leads, entered[1:])):
+        return candidates, ()
+    has_gammas = options.gammas is not None
+    rest = [each for each in candidates if each not in raced or (has_gammas and each.is_open)]
+    powers = dict.fromkeys([leads[0].power] + ([] if raced else [finalists[0].power]))
+    rest = [replace(each, power=power) for power in powers for each in rest]
+    return rest + (_learned(race, finalists, cv, options) if raced else []), ()
 
 
 def _walk_rows(cv: CrossValidation, rank: int) -> int:
@@ -92,38 +86,38 @@ def _walk_rows(cv: CrossValidation, rank: int) -> int:
     return int(min(room, WALK_ROWS * np.clip((WALK_ROWS / rank) ** 2, 1, MOST_STRETCH)))
 
 
-def _score(
-    field: Field, cv: CrossValidation, options: SearchOptions, scoring: Scoring
-) -> Scoreboard:
-    """On all the rows. Anything but a full grid is first narrowed down on a sample of them."""
-    settled, along_alpha, along_scale = field[:3]
-    everyone = settled + along_alpha + along_scale
-    per_target = [
-        each
-        for each in everyone
-        if options.alpha_per_target and each.is_sum and not each.is_auto and cv.data.y.shape[1] > 1
-    ]
-    rank = max(cv.rank(each.space) for each in everyone)
-    board = narrowed = Scoreboard(cv.within_reach(rank), scoring)
-    walkers = [each for each in along_alpha + along_scale if each not in per_target]
-    if walkers and not _is_full_grid(walkers, options):
-        rank = max(cv.rank(each.space) for each in walkers)
-        sample = cv.sample(_walk_rows(cv, rank))
-        if sample is not cv and sample.held[0].size:
-            narrowed = Scoreboard(sample.within_reach(rank), scoring)
-    for each in walkers:
-        grids.score(narrowed, each, options, rescale=each in along_scale)
-    if narrowed is not board and narrowed.best:
-        settled = [narrowed.best.as_candidate(), *settled]
+def _narrowed(
+    candidates: list[Candidate], board: Scoreboard, cv: CrossValidation, options: SearchOptions
+) -> list[Candidate]:
+    """Score these on the board or, if its rows are too many, return the best on a sample."""
+    rank = max(cv.rank(each.space) for each in candidates)
+    sample = cv if _is_full_grid(candidates, options) else cv.sample(_walk_rows(cv, rank))
+    own = board
+    if sample is not cv and sample.held[0].size:
+        own = Scoreboard(sample.within_reach(rank), board.scoring)
+    for each in candidates:
+        grids.score(own, each, options)
+    board.failure = own.failure
+    return [own.best.as_candidate()] if own.best and own is not board else []
+
+
+def _score(candidates: list[Candidate], cv: CrossValidation, options: SearchOptions) -> Scoreboard:
+    """On all the rows."""
+    rank = max(cv.rank(each.space) for each in candidates)
+    board = Scoreboard(cv.within_reach(rank), Scoring.of(options, cv))
+    has_bands = options.alpha_per_target and options.kernels and cv.data.y.shape[1] > 1
+    bands = [each for each in candidates if has_bands and each.is_sum]
+    settled = [each for each in candidates if not each.unsettled]
+    if unsettled := [each for each in candidates if each.unsettled and each not in bands]:
+        settled = _narrowed(unsettled, board, cv, options) + settled
     for each in settled:
         assert each.alphas is not None
         curve = board.add(each, len(alphas := np.unique(each.alphas)))
         board.score(alphas)
         if curve.risk == np.inf:  # what suits some rows can be singular on all
-            grids.score(board, each, options, rescale=False)
+            grids.score(board, replace(each, unsettled="alpha"), options)
     board.release()
-    board.failure = board.failure or narrowed.failure
-    for each in per_target:
+    for each in bands:
         banded.score(each, cv, options.alphas, board)
     return board
 
@@ -156,14 +150,10 @@ def tune(
     cv.bytes_held(candidates[0].space)  # likewise refuses rows that are too wide, and early
 
     with run.holding(KEPT_RESIDUALS * problem.data.y.nbytes, "The search", "fit fewer targets"):
-        field = _race(candidates, cv, options)
-        cv = cv.treated(Treatment(None, field.outliers))
-        scoring = Scoring.of(options, cv)._replace(power=field.power)
-        board = _score(field, cv.treated(Treatment(field.power)), options, scoring)
+        candidates, wrong = _race(candidates, cv, options)
+        board = _score(candidates, cv.without_outliers(wrong), options)
 
-    fitted = results.refit(board)
-    outliers = listed + field.outliers
-    state = replace(fitted, transform=results.transform(board), outliers=outliers)
+    state = replace(results.refit(board), outliers=listed + wrong)
     found = results.collect(board, state, options)
     calibration = calibrate(state, results.holdout(board, numbers), run, found.optimism)
     calibrated = replace(state, calibration=calibration)
@@ -182,12 +172,14 @@ def error_surface(state: State, found: Results, run: Run) -> tuple[Table, int]:
     has_surface = found.was_searched and not state.space.kernel._is_per_target
     if len(table["alpha"]) > 1 or data is None or not has_surface:
         return table, state.n_rows
+    if power := state.transform:
+        data = replace(data, y=np.asfortranarray(power.quantile(data.y)))
     settings = found.options.settings._replace(n_centers=None)
     plan = (state.training and found.folds) or leave_one_out(len(data.y))
     cv = CrossValidation(Problem(data, state.layout), plan, settings, run).sample(SURFACE_ROWS)
-    board = Scoreboard(cv, Scoring.of(found.options, cv)._replace(power=state.transform))
+    board = Scoreboard(cv, Scoring.of(found.options, cv))
     has_one_scale = any(winner.opened) and isinstance(winner.gamma, float)
     around = found.options._replace(alphas=np.median(state.alphas) * np.logspace(-3, 3, 13))
     for factor in np.geomspace(1 / 4, 4, 7) if has_one_scale else [1]:
-        grids.score(board, winner.sharpened(factor), around, rescale=False)
+        grids.score(board, replace(winner.sharpened(factor), unsettled="alpha"), around)
     return results.table(board.curves, found.options), cv.data.n_active
