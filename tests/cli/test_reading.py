@@ -68,7 +68,7 @@ def test_forms_of_one_table(form, header):
     rows = read(FORMS[form](header + BODY))
     assert_array_equal(rows.X[:], X)
     assert_array_equal(rows.y, Y)
-    assert any(rows.header.names) == bool(header)
+    assert any(rows.rows.header.names) == bool(header)
 
 
 @pytest.mark.parametrize(

@@ -99,6 +99,37 @@ def test_several_targets(cli, sales, targets):
     assert_allclose(numbers(result), model.predict(sales))
 
 
+@pytest.mark.parametrize("targets", ["y", "y,a"])
+def test_quantiles(cli, sales, targets):
+    cli(f"fit t.csv --target {targets} -o m {FIXED}")
+    result = cli("predict m t.csv --quantiles 0.1 .5")
+    ends = ["_y", "_a"] if "," in targets else [""]
+    names = ["prediction", "quantile_0.1", "quantile_0.5"]
+    assert result.rows[0] == [name + end for name in names for end in ends]
+    expected = np.moveaxis(cykrr.load("m").predict_quantiles(sales, [0.1, 0.5]), -1, 1)
+    assert_allclose(numbers(result)[:, len(ends) :], expected.reshape(80, -1))
+
+
+@pytest.mark.filterwarnings("error")
+def test_outliers_are_named_by_their_lines(cli, sales):
+    sales.loc[[3, 40], "y"] = [np.nan, 1000]
+    sales.to_csv("t.csv", index=False)
+    out = cli("fit t.csv --target y -o m").out
+    assert re.search("outliers +1 left out .*: line 42\n", out)
+    assert figures(out, "train")[0][0] < figures(out, "validation")[0][0] < 0.2
+    assert "outliers" not in cli("fit t.csv --target y -o m --no-outliers").out
+
+
+def test_the_report_names_the_transform_and_the_warp(cli):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 300))
+    y = np.exp(np.sin(2 * a) + b + rng.normal(0, 0.1, 300))
+    pd.DataFrame({"a": np.exp(2 * a), "b": b, "y": y}).to_csv("t.csv", index=False)
+    out = cli("fit t.csv --target y -o m").out
+    assert re.search("fitted to +log", out)
+    assert re.search("warped +a", out)
+
+
 def test_a_text_target_makes_a_classifier(cli, sales):
     out = cli("fit t.csv --target shop -o m --test t.csv --plot p.png").out
     model = cykrr.load("m")

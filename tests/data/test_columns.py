@@ -317,7 +317,7 @@ def test_a_tally_adds_up_over_blocks():
     tally = Tally()
     for _ in range(2):
         columns.table(pa.table({"a": [None, 14, 16], "b": ["x", "z", "y"]}), tally)
-    assert (tally.rows_filled, tally.rows_far) == (2, 2)
+    assert tally.rows_filled == 2
     assert tally.notes() == [
         "column 'a': 2 blanks filled with the training median;"
         " 2 rows far outside the training range",

@@ -40,14 +40,14 @@ class Tally:
     """Counts, over any number of tables, the cells that training did not prepare the model for."""
 
     def __init__(self) -> None:
-        self.rows = self.rows_filled = self.rows_far = 0
+        self.rows = self.rows_filled = 0
         self._counts: defaultdict[Label, Counter[str]] = defaultdict(Counter)
         self._strays: defaultdict[Label, list[str]] = defaultdict(list)
 
     def add(self, columns: list[tuple[Encoder, Cells, Reading]], n_rows: int) -> None:
         """Strays are refused once they outnumber training's by more than their share of rows."""
         self.rows += n_rows
-        filled, far = np.zeros((2, n_rows), dtype=bool)
+        filled = np.zeros(n_rows, bool)
         for encoder, cells, reading in columns:
             counts, n_strays = self._counts[cells.label], int(reading.strays.sum())
             if n_strays:
@@ -61,9 +61,7 @@ class Tally:
             if counts["stray"] > encoder.n_strays + STRAY_SHARE * self.rows:
                 cells.without_strays(reading)
             filled |= blank
-            far |= outside
         self.rows_filled += int(filled.sum())
-        self.rows_far += int(far.sum())
 
     def notes(self) -> list[str]:
         """A line for each column that had such cells."""

@@ -211,7 +211,7 @@ class Categories(Encoder):
         ]
 
     def describe(self) -> str:
-        rare = f", and {self.n_rare:,} rare ones taken as one" if self.n_rare else ""
+        rare = f", and {count(self.n_rare, 'rare one')} with no feature" if self.n_rare else ""
         names = {text.casefold(): text for text in (self.baseline, *self.categories)}
         merged = "".join(f"; {t!r} is read as {names[t.casefold()]!r}" for t in self.merged)
         kept = f"text, {len(self.categories) + bool(self.baseline)} categories{rare}"

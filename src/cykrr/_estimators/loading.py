@@ -1,6 +1,6 @@
 """From a file to the estimator that it holds."""
 
-from typing import Any
+from typing import Any, BinaryIO
 
 from cykrr._estimators.classifier import KRRClassifierCV
 from cykrr._estimators.model import KRRModel
@@ -8,10 +8,8 @@ from cykrr._fitted import storage
 from cykrr._types import FilePath
 
 
-def load_with_attachment(
-    path: FilePath,
-) -> tuple[Any, dict[str, Any] | None]:
-    saved = storage.load(path)
+def read_with_attachment(file: BinaryIO, path: FilePath) -> tuple[Any, dict[str, Any] | None]:
+    saved = storage.read(file, path)
     model = KRRModel(**saved.params)
     model._fitted = saved.state
     if saved.classes is None:
@@ -40,5 +38,6 @@ def load(path: FilePath) -> KRRModel | KRRClassifierCV:
     ValueError
         If the file is truncated, damaged, foreign, or from a newer release.
     """
-    model: KRRModel | KRRClassifierCV = load_with_attachment(path)[0]
+    with open(path, "rb") as file:
+        model: KRRModel | KRRClassifierCV = read_with_attachment(file, path)[0]
     return model

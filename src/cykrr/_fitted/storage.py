@@ -1,11 +1,10 @@
 """Model files: a NumPy .npz archive with a JSON header. docs/file-format.md describes them."""
 
 import json
-import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 lazy from scipy.sparse import csr_array
@@ -111,7 +110,12 @@ def _pack_record(name: str, record: Arrays | None) -> Arrays:
     return {f"{name}.{key}": values for key, values in (record or {}).items()}
 
 
-def save(saved: Saved, path: FilePath, keep_rows: bool = False) -> None:
+def save(saved: Saved, path: FilePath, keep_rows: bool) -> None:
+    with replacing(path) as file:
+        write(saved, file, keep_rows)
+
+
+def write(saved: Saved, file: BinaryIO, keep_rows: bool = False) -> None:
     state = _with_findings(saved, keep_rows)
     columns, outliers = state.layout.columns, saved.params.get("outliers")
     params = saved.params | {"outliers": outliers and {int(k): v for k, v in outliers.items()}}
@@ -151,8 +155,7 @@ def save(saved: Saved, path: FilePath, keep_rows: bool = False) -> None:
     }
     # JSON has no infinity, so it becomes the text "Infinity".
     text = json.dumps(json.loads(json.dumps(header, default=_to_json), parse_constant=str))
-    with replacing(path) as file:
-        np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+    np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
 def _from_version_1(header: Json, arrays: Arrays) -> Json:
@@ -265,30 +268,29 @@ def _read_params(params: Json) -> Json:
     }
 
 
-def load(path: FilePath) -> Saved:
-    with open(path, "rb") as file:
-        try:
-            arrays = read_arrays(file)
-            header = json.loads(arrays["header"].tobytes())
-            if header["format"] != FORMAT:
-                raise ValueError(f"its format is {header['format']!r}")
-            if header["version"] == 1:
-                header = _from_version_1(header, arrays)
-            if header["version"] <= VERSION:
-                if missing := set(header["members"]) - arrays.keys():
-                    raise ValueError(f"it lacks {sorted(missing)}")
-                state = _read_state(header, arrays)
-                return Saved(
-                    state, _read_params(header["params"]), header["attachment"], header["classes"]
-                )
-        except MemoryError:
-            raise
-        except Exception as error:  # zipfile, NumPy and json raise a dozen types on wrong bytes
-            raise ValueError(
-                f"{os.fspath(path)} is not a cykrr model file, or is truncated or damaged "
-                f"({error}). Copy it again, or save the model again."
-            ) from error
+def read(file: BinaryIO, path: FilePath) -> Saved:
+    try:
+        arrays = read_arrays(file)
+        header = json.loads(arrays["header"].tobytes())
+        if header["format"] != FORMAT:
+            raise ValueError(f"its format is {header['format']!r}")
+        if header["version"] == 1:
+            header = _from_version_1(header, arrays)
+        if header["version"] <= VERSION:
+            if missing := set(header["members"]) - arrays.keys():
+                raise ValueError(f"it lacks {sorted(missing)}")
+            state = _read_state(header, arrays)
+            return Saved(
+                state, _read_params(header["params"]), header["attachment"], header["classes"]
+            )
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile, NumPy and json raise a dozen types on wrong bytes
+        raise ValueError(
+            f"{path} is not a cykrr model file, or is truncated or damaged "
+            f"({error}). Copy it again, or save the model again."
+        ) from error
     raise ValueError(
-        f"{os.fspath(path)} has format version {header['version']}, from a newer cykrr; this one "
+        f"{path} has format version {header['version']}, from a newer cykrr; this one "
         f"reads up to version {VERSION}. Upgrade cykrr."
     )

@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings(action="ignore", category=StrayWarning):  # the report has them
+            warnings.showwarning = lambda message, *_, **__: note(str(message), "warning")
             import_module(f"cykrr.cli.{args.command}").run(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -36,10 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0]
-        if package not in EXTRA_OF_MODULE:
-            return _fail(f"this needs the module {error.name}, which this Python lacks")
-        extra = EXTRA_OF_MODULE[package]
-        return _fail(f'this needs {package}; in the checkout, run: pip install ".[{extra}]"')
+        if extra := EXTRA_OF_MODULE.get(package):
+            return _fail(f'this needs {package}; in the checkout, run: pip install ".[{extra}]"')
+        return _fail(f"this needs the module {error.name}, which this Python lacks")
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (KRRFitError, ValueError, MemoryError) as error:

@@ -7,7 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-KERNELS = ["rbf", "laplacian", "matern", "polynomial", "linear", "sigmoid", "cosine", "chi2"]
+KERNELS = [
+    "rbf",
+    "laplacian",
+    "matern",
+    "polynomial",
+    "poly",
+    "linear",
+    "sigmoid",
+    "cosine",
+    "chi2",
+]
 COLUMNS: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
 NAMED_SEPARATORS = {"tab": "\t", r"\t": "\t", "space": " "}
 
@@ -46,12 +56,13 @@ def _add_fit(parser: ArgumentParser) -> None:
     add("--time", metavar="COLUMN", help="tune by predicting later rows from earlier ones")
 
     add = parser.add_argument_group("model (what is not given is tuned)").add_argument
-    add("--kernel", type=_kernel_name, choices=KERNELS, help="the kind of kernel")
+    add("--kernel", type=str.lower, choices=KERNELS, help="the kind of kernel")
     add("--gamma", type=_from_zero, help="the kernel's scale, on the standardised features")
     add("--alpha", type=_from_zero, help="the ridge penalty")
     add("--per-feature", action=BooleanOptionalAction, help="a scale for each feature")
     add("--n-centers", type=int, metavar="M", help="approximate with M centres, for large tables")
     add("--standardize", action=BooleanOptionalAction, help="centre and scale the features")
+    add("--outliers", action=BooleanOptionalAction, help="leave out rows whose targets are wrong")
     add("--intercept", action=BooleanOptionalAction, help="fit a constant term (default: yes)")
 
     add = _add_reading(parser)
@@ -65,7 +76,9 @@ def _add_predict(parser: ArgumentParser) -> None:
     add("-o", "--output", type=Path, metavar="OUT.csv", help="default: standard output")
     add("--keep", **COLUMNS, help="copy these columns to the output")
     summary = "add the columns `lower` and `upper` (default coverage: 0.9)"
-    add("--interval", type=_coverage, nargs="?", const=0.9, metavar="COVERAGE", help=summary)
+    add("--interval", type=_share, nargs="?", const=0.9, metavar="COVERAGE", help=summary)
+    summary = "add a column for each of these quantiles of a new observation"
+    add("--quantiles", type=_share, nargs="+", metavar="LEVEL", help=summary)
     _add_reading(parser)
 
 
@@ -106,10 +119,6 @@ def _picture(text: str) -> Path:
     return Path(text)
 
 
-def _kernel_name(text: str) -> str:
-    return "polynomial" if text.lower() == "poly" else text.lower()
-
-
 def _from_zero(text: str) -> float:
     with suppress(ValueError):
         if 0 <= float(text) < math.inf:
@@ -117,7 +126,7 @@ def _from_zero(text: str) -> float:
     raise ArgumentTypeError(f"{text!r} is not a number of at least 0, such as 0.1 or 1e-3")
 
 
-def _coverage(text: str) -> float:
+def _share(text: str) -> float:
     if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < 1:
         raise ArgumentTypeError(f"{text!r} is not a share between 0 and 1, such as 0.9")
     return float(text)

@@ -1,24 +1,27 @@
 """`cykrr fit`: a table in; a tuned model, a report and perhaps a picture out."""
 
+import io
 import sys
+import warnings
 from argparse import Namespace
-from contextlib import redirect_stdout
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from dataclasses import asdict
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from functools import partial
+from itertools import groupby, islice
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from cykrr import KRRClassifierCV, KRRModelCV
+from cykrr import KRRClassifierCV, KRRModelCV, Power
 from cykrr._data.frames import count
-from cykrr._fitted.storage import save
+from cykrr._fitted import storage
+from cykrr._runtime.files import replacing
 from cykrr._types import Index
 from cykrr.cli.formats import STANDARD_STREAM
-from cykrr.cli.order import TUNING_CUTS, forward_folds
 from cykrr.cli.output import check_destination
 from cykrr.cli.report import MAX_LINES, figure, print_table, shown
-from cykrr.cli.scores import Tuned, print_scores
+from cykrr.cli.scores import TIME_CUTS, Tuned, forward_folds, print_scores
 from cykrr.cli.training import Examples, Training, read_test, read_training
 lazy from cykrr.cli import picture
 
@@ -27,22 +30,19 @@ WITH_GIVEN_SETTINGS = {"kernel": ["rbf", "laplacian"], "standardize": True, "fit
 # Beyond this, leave-one-out takes far longer than the fit: not worth it for given settings.
 MAX_ROWS_TO_SCORE_ALL = 10_000
 EFFECTS_SHOWN = 10
-# Effects cost the square of the features: at 300, they took longer than the search.
-MAX_FEATURES_FOR_EFFECTS = 120
 
 
 def run(args: Namespace) -> None:
     if args.output != STANDARD_STREAM:
-        _run(args, args.output)
+        check_destination(args.output, [args.table, args.test, args.plot])
+        _run(args, partial(replacing, args.output))
         return
-    with TemporaryDirectory() as folder:
-        with redirect_stdout(sys.stderr):
-            _run(args, Path(folder, "model"))
-        sys.stdout.buffer.write(Path(folder, "model").read_bytes())
+    with redirect_stdout(sys.stderr):
+        _run(args, partial(nullcontext, model := io.BytesIO()))
+    sys.stdout.buffer.write(model.getbuffer())
 
 
-def _run(args: Namespace, output: Path) -> None:
-    check_destination(output, [args.table, args.test, args.plot])
+def _run(args: Namespace, output: Callable[[], AbstractContextManager[BinaryIO]]) -> None:
     if args.plot:
         check_destination(args.plot, [args.table, args.test])
         draw = picture.draw  # imports matplotlib before the fit, in case it is missing
@@ -50,7 +50,8 @@ def _run(args: Namespace, output: Path) -> None:
     test = read_test(args, training) if args.test else None
     _print_data(args, training, test)
     model = _fit(args, training)
-    save(model._saved()._replace(attachment=asdict(training.schema)), output, False)
+    with output() as file:
+        storage.write(model._saved()._replace(attachment=asdict(training.schema)), file)
     _print_settings(args, model, training)
     print_scores(args, model, training, test)
     if isinstance(model, KRRModelCV):
@@ -76,15 +77,19 @@ def _fit(args: Namespace, training: Training) -> Tuned:
     if "gammas" in params or "alphas" in params:
         params = WITH_GIVEN_SETTINGS | params
     model = KRRClassifierCV(**params) if training.has_classes else KRRModelCV(**params)
+    if isinstance(model, KRRModelCV) and args.outliers is not None:
+        model.outliers = args.outliers
     y = training.y[:, 0] if training.y.shape[1] == 1 else training.y
     X: Any = training.frame
-    return model.fit(X, y, groups=training.groups)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*outliers_ lists them")  # the report has their lines
+        return model.fit(X, y, groups=training.groups)
 
 
 def _folds(args: Namespace, training: Training) -> list[tuple[Index, Index]] | None:
     """The rows to hold out, where the library's own choice would not do."""
     if training.times is not None:
-        if folds := forward_folds(training.times, TUNING_CUTS):
+        if folds := forward_folds(training.times, TIME_CUTS):
             return folds
         raise ValueError("nearly all rows have the same --time, so there are no later rows")
     n = len(training.y)
@@ -96,7 +101,7 @@ def _folds(args: Namespace, training: Training) -> list[tuple[Index, Index]] | N
 
 def _print_data(args: Namespace, training: Training, test: Examples | None) -> None:
     print(f"{args.table}: {training.summary}")
-    names = training.header.names
+    names = training.rows.header.names
     roles = [[str(j), shown(names[j]), role] for j, role in enumerate(training.roles)]
     if len(roles) > MAX_LINES:  # the unusual roles matter most
         roles.sort(key=lambda row: row[2].startswith(("feature", "not among")))
@@ -112,7 +117,10 @@ def _print_settings(args: Namespace, model: Tuned, training: Training) -> None:
         return "tuned" if given is None else "given"
 
     chosen = model.best_params_
-    rows = [["kernel", f"{type(model.kernel_).__name__.lower()} ({origin(args.kernel)})"]]
+    kinds = (
+        type(part).__name__.lower() for part in getattr(model.kernel_, "parts", [model.kernel_])
+    )
+    rows = [["kernel", f"{' + '.join(kinds)} ({origin(args.kernel)})"]]
     if np.ndim(model.gamma_):
         rows += [["gamma", "one for each feature (tuned)"]]
     elif model.gamma_ is not None:
@@ -123,6 +131,13 @@ def _print_settings(args: Namespace, model: Tuned, training: Training) -> None:
         ["intercept", "yes" if chosen["fit_intercept"] else "no"],
         ["fit", "exact" if args.n_centers is None else f"up to {count(args.n_centers, 'centre')}"],
     ]
+    if warp := chosen.get("warp"):
+        rows += [["warped", ", ".join(training.columns.features[j].name for j in warp.columns)]]
+    if power := chosen.get("target_transform"):
+        rows += [["fitted to", _powers(power, training.target_names)]]
+    if wrong := training.rows.lines[list(chosen.get("outliers") or ())].tolist():
+        places = f"{training.rows.noun}{'s' * (len(wrong) > 1)} {', '.join(map(str, wrong))}"
+        rows += [["outliers", f"{len(wrong):,} left out (--no-outliers keeps them): {places}"]]
     if args.per_feature:
         pairs = zip(training.columns.features, model.gamma_, strict=True)
         rows += [[f"gamma of {feature.name}", f"{gamma:.6g} (tuned)"] for feature, gamma in pairs]
@@ -130,10 +145,17 @@ def _print_settings(args: Namespace, model: Tuned, training: Training) -> None:
     print_table(rows, "<<", "feature")
 
 
+def _powers(power: Power, targets: list[str]) -> str:
+    terms = []
+    for name, exponent, shift in np.broadcast(targets, power.exponent, power.shift):
+        base = f"({name} {'+-'[int(shift < 0)]} {abs(shift):.4g})" if shift else name
+        terms.append(
+            name if exponent == 1 else f"{base}^{exponent:g}" if exponent else f"log {base}"
+        )
+    return f"{', '.join(terms)}; predictions are in the table's units"
+
+
 def _print_effects(model: KRRModelCV, training: Training) -> None:
-    if (n_features := training.X.shape[1]) > MAX_FEATURES_FOR_EFFECTS:
-        print(f"\nEffects of {n_features:,} features would be slow; see effects() in Python.")
-        return
     try:
         effects = model.effects()
     except (ValueError, MemoryError) as cause:
@@ -146,9 +168,11 @@ def _print_effects(model: KRRModelCV, training: Training) -> None:
     for j, target in enumerate(training.target_names):
         ranked = np.lexsort((-np.abs(effect[:, j]), -importance[:, j]))
         ranked = ranked[(effect[ranked, j] != 0) | (error[ranked, j] != 0)]  # not the baselines
+        by_column = groupby(ranked, importance[:, j].item)  # which its categories share
+        leading = [i for _, same in by_column for i in islice(same, EFFECTS_SHOWN // 3)]
         rows = [
             [str(names[i]), *(figure(values[i, j]) for values in (effect, error, importance))]
-            for i in ranked[:EFFECTS_SHOWN]
+            for i in leading[:EFFECTS_SHOWN]
         ]
         print(f"\nEffects on {shown(target)}, per unit or against the commonest category")
         print_table([["", "effect", "standard error", "importance"], *rows], "<>>>")

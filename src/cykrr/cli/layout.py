@@ -34,17 +34,13 @@ class Options:
     is_workbook: bool = False
 
 
-@dataclass(frozen=True)
-class Layout:
-    sep: str
-    header: Header
-    header_line: int  # the rows come after this line; 0 without a header
-
-
 def detect_layout(
     lines: Sequence[str], options: Options, names: Sequence[str], specs: Sequence[str]
-) -> Layout:
-    """A row is the header if it has all the `names`, and the `specs` that are no positions."""
+) -> tuple[str, Header, int]:
+    """The separator, the header, and the line after which the rows come.
+
+    A row is the header if it has all the `names`, and the `specs` that are no positions.
+    """
     sep = options.sep or max(SEPARATORS, key=lambda sep: _merit(lines, sep, options.comments))
     records, width = _sample(lines, sep, options.comments)
     if not records:
@@ -66,7 +62,7 @@ def detect_layout(
     if len(columns) == width - 1 and _has_row_names(lines, rows):
         columns = ["", *columns]
     filled = max(j for row in (columns, *(r.cells for r in rows)) for j, c in enumerate(row) if c)
-    return Layout(sep, Header(columns, min(filled + 1, len(columns))), header_line)
+    return sep, Header(columns, min(filled + 1, len(columns))), header_line
 
 
 @lru_cache(maxsize=1 << 14)

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 
 from cykrr.cli.report import quote
 
-NAMES_LISTED = 30
-
 
 def fold(name: str) -> str:
     """A name without its letter case and spacing: "Median Age" is "median_age"."""
@@ -78,5 +76,4 @@ class Header:
                 f"no header was found, so give a position from 0 to {len(self) - 1},"
                 " or --header if the first row is names"
             )
-        more = ", ..." if len(self) > NAMES_LISTED else ""
-        return f"the columns are {', '.join(map(quote, self.names[:NAMES_LISTED]))}{more}"
+        return f"the columns are {', '.join(map(quote, self.names))}"  # `note` cuts it short

@@ -1,12 +1,11 @@
 """`cykrr predict`: a table in, predictions out, one batch at a time."""
 
+import io
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,7 @@ import pyarrow as pa
 
 from cykrr import KRRClassifierCV, KRRModel
 from cykrr._data.columns import Columns, Tally
-from cykrr._data.frames import count
-from cykrr._estimators.loading import load_with_attachment
+from cykrr._estimators.loading import read_with_attachment
 from cykrr._runtime.files import replacing
 from cykrr.cli.batch import Batch
 from cykrr.cli.formats import STANDARD_STREAM
@@ -31,9 +29,10 @@ def run(args: Namespace) -> None:
     to_file = args.output not in (None, STANDARD_STREAM)
     if to_file:
         check_destination(args.output, [args.model, args.table])
-    model, attachment = _load(args.model)
-    if args.interval and isinstance(model, KRRClassifierCV):
-        raise ValueError("a classifier gives probabilities, not intervals; leave out --interval")
+    content = sys.stdin.buffer.read() if args.model == STANDARD_STREAM else args.model.read_bytes()
+    model, attachment = read_with_attachment(io.BytesIO(content), args.model)
+    if (args.interval or args.quantiles) and isinstance(model, KRRClassifierCV):
+        raise ValueError("a classifier gives probabilities; leave out --interval and --quantiles")
     regression = model._state.regression if isinstance(model, KRRClassifierCV) else model
     columns = regression._state.layout.columns or Columns(tuple(range(model.n_features_in_)))
     if not (is_encoded := bool(columns.encoders)):
@@ -57,7 +56,7 @@ def run(args: Namespace) -> None:
             return batch, X if is_encoded else X[:]
 
         for index, (batch, X) in enumerate(_read_ahead(map(encode, table.batches()), reader)):
-            results = _predict(model, X, args.interval, schema)
+            results = _predict(model, X, args, schema)
             if index == 0:
                 names = [table.header.names[j] or f"column_{j}" for j in kept]
                 names = [f"input_{name}" if name in results else name for name in names]
@@ -65,16 +64,6 @@ def run(args: Namespace) -> None:
             write_rows(file, [*(as_inert_text(batch.text(j)) for j in kept), *results.values()])
     for text in tally.notes()[:MAX_LINES]:
         note(text)
-    if tally.rows_far:
-        note(f"{count(tally.rows_far, 'row')} far outside the training range in all")
-
-
-def _load(path: Path) -> tuple[Model, dict[str, Any] | None]:
-    if path != STANDARD_STREAM:
-        return load_with_attachment(path)
-    with TemporaryDirectory() as folder:
-        Path(folder, "input").write_bytes(sys.stdin.buffer.read())
-        return load_with_attachment(Path(folder, "input"))
 
 
 def _read_ahead[T](items: Iterator[T], reader: Executor) -> Iterator[T]:
@@ -85,7 +74,7 @@ def _read_ahead[T](items: Iterator[T], reader: Executor) -> Iterator[T]:
         yield item
 
 
-def _predict(model: Model, X: Any, coverage: float | None, schema: Schema) -> dict[str, pa.Array]:
+def _predict(model: Model, X: Any, args: Namespace, schema: Schema) -> dict[str, pa.Array]:
     """The output's columns by name."""
     if isinstance(model, KRRClassifierCV):
         probabilities = model.predict_proba(X)
@@ -94,8 +83,11 @@ def _predict(model: Model, X: Any, coverage: float | None, schema: Schema) -> di
         pairs = zip(classes, probabilities.T, strict=True)
         return {"prediction": likeliest} | {f"probability_{c}": pa.array(p) for c, p in pairs}
     results = {"prediction": model.predict(X)}
-    if coverage:
-        results["lower"], results["upper"] = model.predict_interval(X, coverage)
+    if args.interval:
+        results["lower"], results["upper"] = model.predict_interval(X, args.interval)
+    if args.quantiles:
+        found = np.unstack(model.predict_quantiles(X, args.quantiles), axis=-1)
+        results |= zip((f"quantile_{level}" for level in args.quantiles), found, strict=True)
     columns = {}
     for name, values in results.items():
         targets = np.reshape(values, (X.shape[0], -1)).T

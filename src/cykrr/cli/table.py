@@ -21,22 +21,20 @@ import pyarrow.compute as pc
 import pyarrow.csv
 lazy import pyarrow.parquet
 
+from cykrr._data import numerals
 from cykrr._data.frames import Frame, count, is_unnamed_index
 from cykrr._types import Index
 from cykrr.cli.batch import Batch
-from cykrr.cli.decimals import find_decimal
 from cykrr.cli.formats import open_text
 from cykrr.cli.layout import Options, detect_layout, is_number
 from cykrr.cli.names import Header
 from cykrr.cli.records import COMMENT, MAX_LINE_CHARS, Record, read_records
-from cykrr.cli.report import note
+from cykrr.cli.report import note, quote
 lazy from cykrr.cli.workbook import sheet_as_csv
 
-SAMPLE_CHARS, SAMPLE_MIN_ROWS = 32_000, 20
-SAMPLE_MAX_CHARS, SAMPLE_MIN_WIDE_ROWS = 1_000_000, 3
+SAMPLE_CHARS, SAMPLE_MIN_ROWS = 32_000, 10
 BATCH_CHARS, BATCH_MAX_CHARS = 4_000_000, 32_000_000
 BATCH_CHARS_PER_COLUMN = 64_000  # keeps the cost of the calls per column small in a wide table
-BATCH_CELLS = 1_000_000  # of a Parquet file
 READABLE = "save it as CSV, .parquet or .xlsx"
 
 type Parsed = tuple[pa.Table, Index, int]  # cells, their lines, and the next line
@@ -92,6 +90,9 @@ class Table(ABC):
     @abstractmethod
     def _batches(self) -> Iterator[Batch]: ...
 
+    def _batch_size(self) -> int:
+        return min(max(BATCH_CHARS, BATCH_CHARS_PER_COLUMN * len(self.header)), BATCH_MAX_CHARS)
+
     def batches(self) -> Iterator[Batch]:
         """The rows in order, in one or more batches, none of them empty."""
         batches = filter(len, self._batches())
@@ -119,7 +120,7 @@ class ParquetTable(Table):
         self.skipped = {}
 
     def _batches(self) -> Iterator[Batch]:
-        size, start = BATCH_CELLS // (len(self.header) + 1) + 1, 1
+        size, start = self._batch_size() // (8 * len(self.header) + 1) + 1, 1
         for part in self._file.iter_batches(size, columns=self.header.names):
             rows = np.arange(start, start := start + len(part))
             yield Batch(pa.table(part), rows, self.header, self._options, "row")
@@ -132,8 +133,9 @@ class TextTable(Table):
         self._file = file
         self._options = options
         self._first_lines = self._read_sample()
-        self._layout = detect_layout(self._first_lines, options, names, specs)
-        self.header = self._layout.header
+        self._sep, self.header, self._header_line = detect_layout(
+            self._first_lines, options, names, specs
+        )
         self.skipped = {}
         self._footer: Record | None = None  # it is one only if no row follows
 
@@ -159,15 +161,12 @@ class TextTable(Table):
             if line.strip() and not (self._options.comments and COMMENT.match(line)):
                 rows += 1
                 chars += len(line)
-            if chars > SAMPLE_MAX_CHARS and rows >= SAMPLE_MIN_WIDE_ROWS:
-                break
         return lines
 
     def _batches(self) -> Iterator[Batch]:
-        size = min(max(BATCH_CHARS, BATCH_CHARS_PER_COLUMN * len(self.header)), BATCH_MAX_CHARS)
-        start = "".join(self._first_lines[self._layout.header_line :])
-        line = self._layout.header_line + 1
-        while text := start + self._file.read(size) + self._read_line():
+        start = "".join(self._first_lines[self._header_line :])
+        line = self._header_line + 1
+        while text := start + self._file.read(self._batch_size()) + self._read_line():
             start, text = "", text.replace("\ufeff", "")  # each of several joined files has one
             cells, lines, line = self._read_plain(text, line) or self._read_any(text, line)
             batch = Batch(cells, lines, self.header, self._options)
@@ -179,13 +178,13 @@ class TextTable(Table):
             if self._footer and len(batch) and batch.lines[-1] > self._footer.line:
                 raise self._wrong_width(self._footer)
             if len(batch) and self._options.decimal is None and ("." in text or "," in text):
-                decimal = find_decimal(batch, self._layout.sep)
+                decimal = _find_decimal(batch, self._sep)
                 self._options = replace(self._options, decimal=decimal)
             yield replace(batch, options=self._options)
 
     def _read_plain(self, text: str, line: int) -> Parsed | None:
         """The rows of `text`, which starts at `line`; `None` unless each line is a full row."""
-        sep = self._layout.sep
+        sep = self._sep
         if "#" in text and any(COMMENT.match(row) for row in text.split("\n") if "#" in row):
             return None
         if '"' in text:
@@ -216,7 +215,7 @@ class TextTable(Table):
         width, last_line = len(self.header), line + text.count("\n") - 1
         source = chain(io.StringIO(text), iter(self._read_line, ""))
         rows, lines = [], []
-        for record in read_records(source, self._layout.sep, self._options.comments, line):
+        for record in read_records(source, self._sep, self._options.comments, line):
             if self._is_row(record):
                 rows.append(record.cells)
                 lines.append(record.line)
@@ -244,15 +243,38 @@ class TextTable(Table):
         return False
 
     def _wrong_width(self, record: Record) -> ValueError:
-        header_line, width = self._layout.header_line, len(self.header)
+        header_line, width = self._header_line, len(self.header)
         other = f"the header on line {header_line} has" if header_line else "most rows have"
         remedy = "mend the row, put '# ' before any title or note, or give the right --sep"
         if header_line and record.line == header_line + 1 and len(record.cells) == width + 1:
             remedy += "; if the header is one name short, as above R's row names, add that name"
         return ValueError(
             f"line {record.line} has {count(len(record.cells), 'cell')} separated by"
-            f" {self._layout.sep!r}, but {other} {width}; {remedy}"
+            f" {self._sep!r}, but {other} {width}; {remedy}"
         )
+
+
+def _find_decimal(batch: Batch, sep: str) -> str | None:
+    """The mark that most numbers prove; `None` if no number has one yet.
+
+    Numbers like 1,200 prove nothing. If there are no others, the user must say.
+    """
+    columns, first = batch.cells.columns, numerals.FIRST_CELLS  # which nearly always settle it
+    for part in ([column[:first] for column in columns[:first]], columns):
+        found = (cells.filter(pc.match_substring_regex(cells, "[.,][0-9]")) for cells in part)
+        marked = {cell: j for j, cells in enumerate(found) for cell in cells.unique().to_pylist()}
+        if proven := numerals.proven_decimal(marked):
+            return proven
+    writes_points = sep in ", "  # as programs do that write these
+    for cell, j in marked.items():
+        number = numerals.parse(cell, ".")  # and, as it proves nothing, with a comma too
+        if number and ("," in cell or not writes_points) and not number[1].endswith(("$", "£")):
+            place = batch.place(pc.index(columns[j], cell).as_py())
+            raise ValueError(
+                f"{place}: {quote(cell)} may have decimals or thousands; give --decimal . or"
+                " --decimal , to say which mark comes before decimals"
+            )
+    return "." if writes_points else None
 
 
 def _trimmed(cells: pa.Array) -> pa.Array:

@@ -13,7 +13,6 @@ from cykrr._data.columns import Columns, LazyTable, Tally
 from cykrr._data.frames import Frame, count
 from cykrr._types import Array, Index
 from cykrr.cli.batch import Batch
-from cykrr.cli.names import Header
 from cykrr.cli.report import quote
 from cykrr.cli.schema import Schema
 from cykrr.cli.table import open_table
@@ -50,12 +49,12 @@ class Training(Examples):
     groups: Index | None
     times: Array | None  # from `--time`
     schema: Schema
-    header: Header
+    rows: Batch  # as they were read
     roles: list[str]
 
     @property
     def target_names(self) -> list[str]:
-        return [self.header.names[j] or f"column {j}" for j in self.schema.target_positions]
+        return [self.rows.header.names[j] or f"column {j}" for j in self.schema.target_positions]
 
 
 def read_training(args: Namespace) -> Training:
@@ -94,7 +93,7 @@ def read_training(args: Namespace) -> Training:
     for j, role in zip(offered, columns.describe().values(), strict=True):
         roles[j] = role if role.startswith("left out") else f"feature: {role}"
     listed = [roles.get(j, "not among --features") for j in range(schema.table_width)]
-    return Training(X, y, tally, len(whole), frame, columns, groups, times, schema, header, listed)
+    return Training(X, y, tally, len(whole), frame, columns, groups, times, schema, batch, listed)
 
 
 def read_test(args: Namespace, training: Training) -> Examples:
