@@ -1,6 +1,6 @@
 """Fit the planner's constants to this machine, or check its choices.
 
-    python -m benchmarks.fit_planner            # prints PRICES and WEIGHTS, to paste into _solvers/
+    python -m benchmarks.fit_planner            # prints Prices and WEIGHTS, to paste into _solvers/
     python -m benchmarks.fit_planner --check    # times "auto" against each named solver
 
 Both draw random problems, the check from other seeds. For another SIMD level, set CYKRR_SIMD and
@@ -23,14 +23,11 @@ from scipy.optimize import least_squares
 import cykrr
 from cykrr._operators.gram import Gram, System
 from cykrr._runtime.run import Run
-from cykrr._solvers import Solution, lowrank_cg, solve, vecchia_cg
+from cykrr._solvers import Solution, cg, lowrank_cg, mixed_cg, solve, vecchia_cg
 from cykrr._solvers.base import Targets, Unsolved
-from cykrr._solvers.costs import CPU, OWN_PRICES, Costs, Prices
-from cykrr._solvers.spectrum import Spectrum
+from cykrr._solvers.costs import Job, Prices
 
 NAMED = [(solver, 1) for solver in ("cholesky", "mixed_cg", "lowrank_cg", "vecchia_cg")]
-PASSES = ("fresh", "stored")
-UNCACHED_ROWS = 4000  # from here, a stored triangle is read from main memory
 FIRST_CHECK_SEED = 1_000_000
 TOLERANCE = 1.2  # "auto" counts as right within this ratio to the best named solver
 SHORT_SECONDS = 0.1  # a faster solve is timed again
@@ -51,11 +48,9 @@ class Problem(NamedTuple):
         rows, features = self.X.shape
         return f"{rows} × {features}, t={self.y.shape[1]}, {self.kernel}, alpha={self.alpha:.0e}"
 
-    def system(self) -> System:
-        return System(Gram(self.kernel._basis(self.X)), np.full(len(self.X), self.alpha))
-
-    def targets(self) -> Targets:
-        return Targets(self.y, np.ptp(self.y, axis=0))
+    def job(self, run: Run) -> Job:
+        system = System(Gram(self.kernel._basis(self.X)), np.full(len(self.X), self.alpha))
+        return Job(system, Targets(self.y, np.ptp(self.y, axis=0)), run)
 
 
 class Timing(NamedTuple):
@@ -93,7 +88,8 @@ def draw(seed: int, most_rows: int) -> Problem:
         cykrr.Laplacian(gamma=width / features),
         cykrr.Matern(1.5, gamma=math.sqrt(width / features)),
     ]
-    return Problem(kernels[rng.integers(4)], X, np.asfortranarray(y), log_uniform(1e-6, 1))
+    kernels.append(0.7 * kernels[3] + 0.3 * kernels[2])
+    return Problem(kernels[rng.integers(len(kernels))], X, np.asfortranarray(y), log_uniform(1e-6, 1))
 
 
 def seconds(job: Callable[[], Any]) -> tuple[float, Any]:
@@ -113,20 +109,19 @@ def run_solver(problem: Problem, solver: str, stretch: int = 1) -> tuple[Solutio
 
     `stretch` multiplies the size of the neighbourhoods, to show the fit what that does.
     """
-    system, targets = problem.system(), problem.targets()
     with Run() as run:
+        job = problem.job(run)
         if solver not in ("lowrank_cg", "vecchia_cg"):
-            return solve(system, targets, solver, run), 0, 0
-        costs, spectrum = Costs(system.gram, problem.y.shape[1], run), Spectrum(system, run)
-        budget = GIVE_UP * costs.cholesky()
+            return solve(job.system, job.targets, solver, run), 0, 0
+        budget = GIVE_UP * job.cholesky()
         if solver == "vecchia_cg":
-            forecast = vecchia_cg.Forecast(system, spectrum, costs, run)
+            forecast = vecchia_cg.Forecast(job)
             forecast.size *= stretch
-            return forecast.solve(targets, budget), forecast.size, forecast.itemsize
-        factor = lowrank_cg.GrowingFactor(system, spectrum, costs, run)
+            return forecast.solve(budget), forecast.size, forecast.itemsize
+        factor = lowrank_cg.GrowingFactor(job)
         if factor.explore(budget) > budget:
             raise Unsolved
-        solution = factor.solve(targets, budget)
+        solution = factor.solve(budget)
         return solution, solution.report.rank or 0, factor.itemsize
 
 
@@ -137,31 +132,16 @@ def measure(seed: int, problem: Problem, runs: list[tuple[str, int]]) -> Iterato
             yield Timing(seed, solver, taken, result[0].report.iterations, *result[1:])
 
 
-def measure_passes(seed: int, problem: Problem) -> Iterator[Timing]:
-    """Single products, since a solve shows the price only of the way that it chose."""
-    gram, columns = problem.system().gram, problem.y.shape[1]
-    with Run() as run:
-        for each in gram, gram.rounded:
-            V = problem.y.astype(each.basis.dtype)
-            for way in PASSES:
-                if way == "stored":
-                    each.store(run)
-                taken, _ = seconds(partial(each.off_diagonal_product, V, columns, run))
-                yield Timing(seed, way, taken, 1, 0, V.itemsize)
-            each.release()
-
-
-def modelled(timing: Timing, costs: Costs) -> float:
+def modelled(timing: Timing, job: Job) -> float:
     _, solver, _, iterations, size, itemsize = timing
-    if solver in PASSES:
-        return costs.one_pass(itemsize, solver == "stored")
     if solver == "cholesky":
-        return costs.cholesky()
+        return job.cholesky()
     if solver == "mixed_cg":
-        return costs.mixed_cg(iterations)
+        return mixed_cg.cost(job, iterations)
     if solver == "vecchia_cg":
-        return costs.vecchia_cg(size, itemsize, iterations)
-    return costs.growth(size, itemsize) + costs.lowrank_cg(size, itemsize, iterations)
+        return vecchia_cg.solving(job, size, itemsize, iterations).cost
+    solving = lowrank_cg.solving(job, size, itemsize, iterations)
+    return lowrank_cg.growth(job, size, itemsize) + solving.cost
 
 
 def refitted(misfits: Callable[[Any], Any], present: Any, inertia: float) -> Any:
@@ -173,34 +153,27 @@ def refitted(misfits: Callable[[Any], Any], present: Any, inertia: float) -> Any
     return least_squares(penalised, present, loss="soft_l1", f_scale=0.15, max_nfev=20).x
 
 
-def fit_prices(timings: list[Timing], problems: dict[int, Problem], run: Run) -> None:
-    grams = {seed: problem.system().gram for seed, problem in problems.items()}
-
+def fit_prices(timings: list[Timing], jobs: dict[int, Job]) -> None:
     def misfits(logs: Any) -> Any:
-        prices, found = Prices(*np.exp(logs)), []
-        for timing in timings:
-            costs = Costs(grams[timing.seed], problems[timing.seed].y.shape[1], run, prices)
-            found.append(math.log(modelled(timing, costs) / timing.seconds))
-        return np.array(found) - np.median(found)
+        for job in jobs.values():
+            job.prices = Prices(*np.exp(logs))
+        found = np.log([modelled(timing, jobs[timing.seed]) / timing.seconds for timing in timings])
+        return found - np.median(found)
 
-    logs = refitted(misfits, np.log(OWN_PRICES), PRICE_INERTIA)
-    print(f"{CPU}: Prices({', '.join(f'{price:.3g}' for price in np.exp(logs))})")
+    logs = refitted(misfits, np.log(Prices()), PRICE_INERTIA)
+    print(Prices(*(float(f"{price:.3g}") for price in np.exp(logs))))
     print(f"  median error in time: {np.median(np.abs(misfits(logs))):.0%}")
 
 
-def fit_weights(timings: list[Timing], problems: dict[int, Problem], run: Run) -> None:
+def fit_weights(timings: list[Timing], jobs: dict[int, Job]) -> None:
     terms, counts = [], []
     for timing in timings:
         if timing.solver == "vecchia_cg":
-            system = problems[timing.seed].system()
-            forecast = vecchia_cg.Forecast(
-                system, Spectrum(system, run), Costs(system.gram, 1, run), run
-            )
-            terms.append(forecast.terms(timing.size))
+            terms.append(vecchia_cg.Forecast(jobs[timing.seed]).terms(timing.size))
             counts.append(timing.iterations)
 
     def misfits(weights: Any) -> Any:
-        return np.log((vecchia_cg.FEWEST_ITERATIONS + np.exp(np.dot(terms, weights))) / counts)
+        return np.log((cg.FEWEST_ITERATIONS + np.exp(np.dot(terms, weights))) / counts)
 
     weights = refitted(misfits, np.array(vecchia_cg.WEIGHTS), WEIGHT_INERTIA)
     print(f"WEIGHTS = ({', '.join(f'{weight:.3g}' for weight in weights)})")
@@ -214,13 +187,12 @@ def fit(seeds: range, most_rows: int, cache: Path | None) -> None:
         timings = [Timing(*row) for row in json.loads(cache.read_text()) if row[0] in seeds]
     for seed in sorted(problems.keys() - {timing.seed for timing in timings}):
         timings += measure(seed, problems[seed], [*NAMED, ("vecchia_cg", 2)])
-        if len(problems[seed].X) >= UNCACHED_ROWS:
-            timings += measure_passes(seed, problems[seed])
         if cache:
             cache.write_text(json.dumps(timings))
     with Run() as run:
-        fit_prices(timings, problems, run)
-        fit_weights(timings, problems, run)
+        jobs = {seed: problem.job(run) for seed, problem in problems.items()}
+        fit_prices(timings, jobs)
+        fit_weights(timings, jobs)
 
 
 def race(problem: Problem, solvers: list[str], rounds: int) -> dict[str, float]:

@@ -44,12 +44,6 @@ static inline int cpu_has(unsigned features, unsigned registers) {
 #define cpu_has_avx2() cpu_has(1u << 5, 0x06) /* XMM and YMM */
 #define cpu_has_avx512() cpu_has(1u << 16 | 1u << 17 | 1u << 31, 0xE6) /* F, DQ, VL; also ZMM */
 
-#if defined(__x86_64__) && !defined(_WIN32)
-#define cpu_is_amd() __builtin_cpu_is("amd")
-#else
-#define cpu_is_amd() 0
-#endif
-
 #if defined(_M_X64) || defined(__x86_64__)
 #include <xmmintrin.h>
 #define get_float_mode() _mm_getcsr()

@@ -8,7 +8,6 @@ cdef extern from "glue.h":
     bint HAS_OPENMP
     bint cpu_has_avx2()
     bint cpu_has_avx512()
-    bint cpu_is_amd()
     int omp_get_max_threads()
     bint openmp_pins_threads()
     void stop_openmp_threads()
@@ -18,10 +17,6 @@ def simd_levels():
     """The instruction sets that this CPU runs, slowest first."""
     present = {"baseline": True, "avx2": cpu_has_avx2(), "avx512": cpu_has_avx512()}
     return [level for level in present if present[level]]
-
-
-def is_amd():
-    return cpu_is_amd()
 
 
 def has_openmp():

@@ -1,7 +1,8 @@
-# A smooth kernel plus a Laplacian on the same features, in one pass: each difference is taken once,
-# and joins a sum of squares and a sum of magnitudes.
+# Two distance kernels on the same features, in one pass: each difference is taken once. It joins a
+# sum of squares and, for a Laplacian, a sum of magnitudes. Two smooth kernels share the one sum.
 
 cimport cython
+from libc.string cimport memcpy
 
 
 cdef inline void add_both_terms(
@@ -30,35 +31,40 @@ cdef inline void add_both_terms(
 
 
 cdef void fill_blend(BlendTiles tiles, Matrix X, const real* strips, Matrix tile) noexcept nogil:
-    cdef real* values = <real*>tile.data
-    cdef real* magnitudes = values + tile.rows * tile.row_step
-    cdef const double* smooth = tiles.formula.weight
-    cdef const double* rough = tiles.rough.weight
-    cdef real weight = tiles.weight, rough_weight = tiles.rough_weight, scale = tiles.rough.scale
-    cdef Py_ssize_t strip, i, at
+    cdef Matrix second = next_layer(tile)
+    cdef real* sums = <real*>tile.data
+    cdef real* others = <real*>second.data
+    cdef Py_ssize_t strip, i, at, count = tile.rows * tile.row_step
     X.single = real is float  # as a constant, it simplifies every address
-    for strip in range(ceil_div(tile.cols, STRIP)):
-        for i in range(X.rows):
-            at = i * tile.row_step + strip * STRIP
-            if smooth == NULL:  # as a constant, it removes the multiplication
-                add_both_terms(NULL, rough, below(X, i), strips, values + at, magnitudes + at)
-            else:
-                add_both_terms(smooth, rough, below(X, i), strips, values + at, magnitudes + at)
-        strips += STRIP * X.cols
-    finish_sums(tiles.formula, values, tile.rows * tile.row_step, False)
-    for i in range(tile.rows * tile.row_step):
-        values[i] = weight * values[i] + rough_weight * exp_negative[real](scale * magnitudes[i])
+    if tiles.second.term == SQUARED_DIFFERENCE:
+        write_sums(tiles.formula, X, strips, tile)
+        memcpy(others, sums, count * sizeof(real))
+    else:
+        for strip in range(ceil_div(tile.cols, STRIP)):
+            for i in range(X.rows):
+                at = i * tile.row_step + strip * STRIP
+                if tiles.formula.weight == tiles.second.weight == NULL:  # no multiplications
+                    add_both_terms(NULL, NULL, below(X, i), strips, sums + at, others + at)
+                else:
+                    add_both_terms(
+                        tiles.formula.weight, tiles.second.weight, below(X, i), strips, sums + at,
+                        others + at,
+                    )
+            strips += STRIP * X.cols
+    finish_sums(tiles.formula, sums, count, False)
+    finish_sums(tiles.second, others, count, False)
+    combine[real](False, tiles.weight, tile, tiles.second_weight, second)
 
 
 @cython.final
 cdef class BlendTiles(DirectTiles):
-    """weight · formula + rough_weight · rough, for squared differences and a Laplacian."""
+    """The weighted sum of two formulas. If both take squares, the first's feature weights serve."""
 
-    cdef Formula rough
-    cdef double weight, rough_weight
+    cdef Formula second
+    cdef double weight, second_weight
 
-    def __cinit__(self, formula, X, Z, Formula rough, double weight, double rough_weight):
-        self.rough, self.weight, self.rough_weight = rough, weight, rough_weight
+    def __cinit__(self, formula, X, Z, Formula second, weights):
+        self.second, (self.weight, self.second_weight) = second, weights
         self.layers = 2
         self.area //= 2
 

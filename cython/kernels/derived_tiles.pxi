@@ -4,15 +4,10 @@
 cimport cython
 
 
-cdef inline void scale_tile(real weight, Matrix tile) noexcept nogil:
-    cdef real* values = <real*>tile.data
-    cdef Py_ssize_t i
-    for i in range(tile.rows * tile.row_step):
-        values[i] *= weight
-
-
-cdef inline void combine(bint multiply, real weight, Matrix other, Matrix tile) noexcept nogil:
-    """tile += weight other, or tile *= weight other."""
+cdef inline void combine(
+    bint multiply, real weight, Matrix tile, real other_weight, Matrix other
+) noexcept nogil:
+    """tile = weight tile + other_weight other, or tile *= other."""
     cdef Py_ssize_t i, j
     cdef real* values
     cdef const real* others
@@ -20,10 +15,10 @@ cdef inline void combine(bint multiply, real weight, Matrix other, Matrix tile) 
         values, others = <real*>address(tile, i, 0), <real*>address(other, i, 0)
         if multiply:
             for j in range(tile.cols):
-                values[j] *= weight * others[j]
+                values[j] *= others[j]
         else:
             for j in range(tile.cols):
-                values[j] += weight * others[j]
+                values[j] = weight * values[j] + other_weight * others[j]
 
 
 cdef class DerivedTiles(Tiles):
@@ -40,47 +35,31 @@ cdef class DerivedTiles(Tiles):
 
 
 @cython.final
-cdef class ScaledTiles(DerivedTiles):
-    """weight · source."""
-
-    cdef double weight
-
-    def __cinit__(self, Tiles source, double weight):
-        self.weight = weight
-
-    cdef void fill(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
-        self.source.fill(row, col, tile)
-        if tile.single:
-            scale_tile[float](self.weight, tile)
-        else:
-            scale_tile[double](self.weight, tile)
-
-
-@cython.final
 cdef class CombinedTiles(DerivedTiles):
-    """source + weight · other or, with `multiply`, their product entry by entry."""
+    """weight · source + other_weight · other or, with `multiply`, their product entry by entry."""
 
     cdef Tiles other
-    cdef double weight
+    cdef double weight, other_weight
     cdef bint multiply
 
-    def __cinit__(self, Tiles source, Tiles other, double weight, bint multiply):
+    def __cinit__(self, Tiles source, weight, Tiles other, other_weight, multiply):
         if (other.rows, other.cols, other.single) != (self.rows, self.cols, self.single):
             raise ValueError("tiles must agree in shape and precision to be combined")
-        self.other = other
-        self.weight = weight
+        self.weight, self.other, self.other_weight = weight, other, other_weight
         self.multiply = multiply
         self.layers = max(source.layers, 1 + other.layers)
         if other.area > source.area:  # small tiles would starve a GEMM
             self.height, self.area = other.height, other.area
 
     cdef void fill(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
+        cdef Matrix other = tile
         self.source.fill(row, col, tile)
-        cdef Matrix other = self.other.read(row, col, next_layer(tile))
+        if self.other is not self.source:
+            other = self.other.read(row, col, next_layer(tile))
         if tile.single:
-            combine[float](self.multiply, self.weight, other, tile)
+            combine[float](self.multiply, self.weight, tile, self.other_weight, other)
         else:
-            combine[double](self.multiply, self.weight, other, tile)
+            combine[double](self.multiply, self.weight, tile, self.other_weight, other)
 
 
 @cython.final

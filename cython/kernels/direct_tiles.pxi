@@ -112,15 +112,10 @@ cdef void strip_sums(Formula formula, Matrix X, const real* strip, Matrix out) n
         sum_terms(formula.term, formula.weight, X, strip, out)
 
 
-cdef void fill_directly(
-    Formula formula, Matrix X, const real* strips, Matrix tile
-) noexcept nogil:
+cdef void write_sums(Formula formula, Matrix X, const real* strips, Matrix tile) noexcept nogil:
     cdef Py_ssize_t strip
     for strip in range(ceil_div(tile.cols, STRIP)):
-        strip_sums(
-            formula, X, strips + strip * STRIP * X.cols, cols_of(tile, strip * STRIP, STRIP)
-        )
-    finish_sums(formula, <real*>tile.data, tile.rows * tile.row_step, formula.slope)
+        strip_sums(formula, X, strips + strip * STRIP * X.cols, cols_of(tile, strip * STRIP, STRIP))
 
 
 cdef class DirectTiles(Tiles):
@@ -150,9 +145,11 @@ cdef class DirectTiles(Tiles):
     cdef void fill(self, Py_ssize_t row, Py_ssize_t col, Matrix tile) noexcept nogil:
         cdef double* strips = self.Z.memory.part(col // STRIP)
         if self.single:
-            fill_directly(self.formula, rows_of(self.X, row, tile.rows), <float*>strips, tile)
+            write_sums(self.formula, rows_of(self.X, row, tile.rows), <float*>strips, tile)
+            finish_sums(self.formula, <float*>tile.data, tile.rows * tile.row_step, False)
         else:
-            fill_directly(self.formula, rows_of(self.X, row, tile.rows), strips, tile)
+            write_sums(self.formula, rows_of(self.X, row, tile.rows), strips, tile)
+            self.formula.finish(<double*>tile.data, tile.rows * tile.row_step, self.formula.slope)
 
 
 cdef inline void write_slopes(

@@ -32,16 +32,6 @@ cdef void residual_stripe(
         multiply_tile(at.tile, nothing(), nothing(), R, below(out, at.col))
 
 
-cdef inline void carry(real* small, double* total, Py_ssize_t count) noexcept nogil:
-    """Move `small` into `total`, leaving in it what rounding would lose (Kahan's summation)."""
-    cdef Py_ssize_t i
-    cdef double before
-    for i in range(count):
-        before = total[i]
-        total[i] = before + small[i]
-        small[i] -= total[i] - before
-
-
 def add_residual_product(
     Tiles tiles, const double[::1] weights, V, R, double[::1, :] out, int threads
 ):
@@ -50,7 +40,7 @@ def add_residual_product(
     V and R are column-major, in the precision of the tiles. The sums are compensated, because an
     ill-conditioned solve magnifies their errors.
     """
-    cdef Matrix v = matrix_of(V, tiles.single), r = matrix_of(R, tiles.single), partial
+    cdef Matrix v = matrix_of(V, tiles.single), r = matrix_of(R, tiles.single), partial, total
     cdef Grid grid = make_grid(tiles, 0, v.cols, 1)
     cdef int part, parts = min(threads, grid.down)
     cdef Py_ssize_t down, size = v.rows * v.cols
@@ -59,14 +49,10 @@ def add_residual_product(
     cdef unsigned mode
     for part in prange(parts, nogil=True, num_threads=parts, schedule="static"):
         mode = flush_subnormals(tiles.single)
-        zeros(sums.part(part), v.rows, v.cols)
-        partial = zeros_like(v, recent.part(part))
+        total, partial = zeros(sums.part(part), v.rows, v.cols), zeros_like(v, recent.part(part))
         for down in range(grid.down * part // parts, grid.down * (part + 1) // parts):
             residual_stripe(tiles, grid, down, &weights[0], v, r, partial, stripes.part(part))
-            if tiles.single:
-                carry(<float*>recent.part(part), sums.part(part), size)
-            else:
-                carry(recent.part(part), sums.part(part), size)
+            carry(partial, total)
         set_float_mode(mode)
     add_parts(sums, parts, as_matrix[double](out))
 

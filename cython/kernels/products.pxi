@@ -92,7 +92,7 @@ def write_panel(
     cdef Grid grid = make_grid(tiles, first, 0, threads)
     cdef Scratch memory = Scratch(threads, grid.room)
     cdef Matrix out = as_matrix[real](panel)
-    cdef const double* factors = NULL if scale is None else &scale[0]
+    cdef const double* factors = NULL if scale is None else <double*>&scale[0]
     for index in prange(grid.count, nogil=True, num_threads=threads, schedule="guided"):
         write_tile(
             tiles, locate(grid, index, memory.part(threadid())), first, first, &diagonal[0],
@@ -111,18 +111,32 @@ cdef inline Matrix zeros_like(Matrix A, double* memory) noexcept nogil:
     return Matrix(memory, A.rows, A.cols, 1, A.rows, A.single)
 
 
-cdef inline void add_column(const real* column, Matrix out) noexcept nogil:
+cdef inline void carry_column(real* small, double* total, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i
-    for i in range(out.rows):
-        entry(out, i, 0)[0] += column[i]
+    cdef double before
+    for i in range(count):
+        before = total[i]
+        total[i] = before + small[i]
+        small[i] -= total[i] - before
+
+
+cdef void carry(Matrix small, Matrix total) noexcept nogil:
+    """Move `small` into `total`, leaving in it what rounding would lose (Kahan's summation)."""
+    cdef Py_ssize_t j
+    for j in range(total.cols):
+        if small.single:
+            carry_column(<float*>address(small, 0, j), entry(total, 0, j), total.rows)
+        else:
+            carry_column(entry(small, 0, j), entry(total, 0, j), total.rows)
 
 
 cdef void add_parts(Scratch sums, int parts, Matrix out) noexcept nogil:
     """Add each part's column-major sums to `out`, in a fixed order."""
-    cdef Py_ssize_t part, j
+    cdef Py_ssize_t part, i, j
     for j in prange(out.cols, num_threads=parts if out.cols > FEW_COLUMNS else 1):
         for part in range(parts):
-            add_column(sums.part(part) + j * out.rows, cols_of(out, j, 1))
+            for i in range(out.rows):
+                entry(out, i, j)[0] += sums.part(part)[j * out.rows + i]
 
 
 cdef void multiply_tiles(

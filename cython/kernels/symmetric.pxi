@@ -4,10 +4,6 @@
 from cython.parallel cimport prange
 from libc.string cimport memset
 
-cdef enum:
-    MANY_TARGETS = 48  # for each thread: then making every tile itself beats merging its sums
-    MOST_SUMS = 1024  # columns of partial sums, over all threads
-
 
 cdef inline void multiply_both_ways(Place at, Matrix V, Matrix out) noexcept nogil:
     multiply_tile(
@@ -75,71 +71,47 @@ cdef struct Panel:
 
 
 cdef void multiply_share(
-    Panel panel, int part, int parts, Matrix V, Py_ssize_t signed_cols, Matrix out, double* memory
+    Panel panel, int part, int parts, Matrix V, Py_ssize_t signed_cols, Matrix recent, Matrix total,
+    double* memory,
 ) noexcept nogil:
-    """Add the products of one part of a panel's tiles. `out` starts at the panel's first row."""
+    """Add to `total` the products of one part of a panel's tiles, by way of `recent`."""
     cdef unsigned mode = flush_subnormals(V.single)
     cdef Py_ssize_t index, count = panel.grid.count
+    cdef Py_ssize_t above = total.rows - (V.rows - panel.first)
     for index in range(count * part // parts, count * (part + 1) // parts):
         multiply_pairs(
             <Tiles>panel.tiles, locate(panel.grid, index, memory), panel.first,
-            below(V, panel.first), signed_cols, out,
+            below(V, panel.first), signed_cols, below(recent, above),
         )
+    carry(below(recent, above), below(total, above))
     set_float_mode(mode)
 
 
-cdef void add_recent(Matrix recent, Matrix sums) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(sums.cols):
-        if recent.single:
-            add_column(<float*>address(recent, 0, j), cols_of(sums, j, 1))
-        else:
-            add_column(entry(recent, 0, j), cols_of(sums, j, 1))
-
-
 def add_symmetric_product(
-    list sources, Py_ssize_t first, V, Py_ssize_t signed_cols, double[::1, :] out, int threads,
-    int summing,
+    list sources, Py_ssize_t first, V, Py_ssize_t signed_cols, double[::1, :] out, int threads
 ):
     """Add to `out` the share of K V of the panels from `first` on, leaving out the diagonal.
 
     V is column-major, in the precision of the tiles. In float64, its columns from `signed_cols` on
     are multiplied by |K| instead. Summing a panel at a time keeps the rounding error small enough
-    to verify a solution. At most `summing` threads keep partial sums, each two of V's size.
+    to verify a solution. Each thread keeps two partial sums of V's size.
     """
-    cdef Matrix v = matrix_of(V, sources[0].single), result = as_matrix[double](out), total, recent
-    cdef int part, parts = min(summing, max(1, MOST_SUMS // v.cols))
-    cdef bint by_targets = v.cols >= MANY_TARGETS * parts and not v.single
-    cdef Py_ssize_t index, count = len(sources), room = 0, rows = v.rows - first
+    cdef Matrix v = matrix_of(V, sources[0].single), total, recent
+    cdef Matrix result = below(as_matrix[double](out), first)
+    cdef Py_ssize_t part, index, count = len(sources), room = 0, size = result.rows * result.cols
     cdef Scratch table = Scratch(1, count * ceil_div(sizeof(Panel), sizeof(double)))
     cdef Panel* panels = <Panel*>table.part(0)
     for index, tiles in enumerate(sources):
-        panels[index] = Panel(
-            <void*>tiles, make_grid(tiles, first, v.cols, 1 if by_targets else parts), first
-        )
+        panels[index] = Panel(<void*>tiles, make_grid(tiles, first, v.cols, threads), first)
         first, room = first + tiles.rows, max(room, panels[index].grid.room)
-    if by_targets:
-        parts = min(threads, v.cols // MANY_TARGETS)
-    cdef Scratch memory = Scratch(parts, room), sums, recents
-    cdef Py_ssize_t cols = ceil_div(v.cols, parts)
-    if by_targets:
-        for part in prange(parts, nogil=True, num_threads=parts, schedule="static"):
-            for index in range(count):
-                multiply_share(
-                    panels[index], 0, 1, cols_of(v, part * cols, cols),
-                    max(0, signed_cols - part * cols),
-                    block(result, panels[index].first, part * cols, v.rows, cols),
-                    memory.part(part),
-                )
-        return
-    sums, recents = Scratch(parts, rows * v.cols), Scratch(parts, rows * v.cols)
-    for part in prange(parts, nogil=True, num_threads=parts, schedule="static"):
-        total = zeros(sums.part(part), rows, v.cols)
+    cdef Scratch memory = Scratch(threads, room)
+    cdef Scratch sums = Scratch(threads, size), recents = Scratch(threads, size)
+    for part in prange(threads, nogil=True, num_threads=threads, schedule="static"):
+        total = zeros(sums.part(part), result.rows, v.cols)
+        recent = zeros_like(rows_of(v, 0, result.rows), recents.part(part))
         for index in range(count):  # the parts take turns at the diagonal, which is less work
-            recent = zeros_like(below(v, panels[index].first), recents.part(part))
             multiply_share(
-                panels[index], (part + index) % parts, parts, v, signed_cols, recent,
+                panels[index], (part + index) % threads, threads, v, signed_cols, recent, total,
                 memory.part(part),
             )
-            add_recent(recent, below(total, rows - recent.rows))
-    add_parts(sums, parts, below(result, v.rows - rows))
+    add_parts(sums, threads, result)

@@ -113,16 +113,17 @@ cdef void shared_gemm(
     """`gemm`, with the longer side of C split between threads."""
     cdef Py_ssize_t part, rows = share(C.rows, threads)
     cdef unsigned mode
-    if C.cols > C.rows:
-        shared_gemm(alpha, transposed(B), transposed(A), beta, transposed(C), threads)
-        return
-    if C.rows * C.cols * A.cols < MIN_SHARED_WORK:
-        gemm(alpha, A, B, beta, C)
-        return
-    for part in prange(threads, num_threads=threads, schedule="static"):
+    if threads == 1 or C.rows * C.cols * A.cols < MIN_SHARED_WORK:
         mode = flush_subnormals(C.single)
-        gemm(alpha, rows_of(A, part * rows, rows), B, beta, rows_of(C, part * rows, rows))
+        gemm(alpha, A, B, beta, C)
         set_float_mode(mode)
+    elif C.cols > C.rows:
+        shared_gemm(alpha, transposed(B), transposed(A), beta, transposed(C), threads)
+    else:
+        for part in prange(threads, num_threads=threads, schedule="static"):
+            shared_gemm(
+                alpha, rows_of(A, part * rows, rows), B, beta, rows_of(C, part * rows, rows), 1
+            )
 
 
 def matmul(

@@ -1,7 +1,6 @@
 # Reductions that every fit makes. Each is one pass without temporaries; in NumPy they would be
 # most of the time of a small fit.
 
-from cython.parallel cimport prange
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, isfinite
 
@@ -73,28 +72,3 @@ def cancellation_bound(
 ):
     """A bound on eps · max(|K| |c|) / spread over the columns, from the `norm` of S A S."""
     return largest_cancellation(as_matrix[double](C), &spread[0], &scale[0], norm)
-
-
-cdef enum:
-    COMPARE_BLOCK = 64
-
-
-cdef double asymmetry_of_rows(const double[:, ::1] K, Py_ssize_t first) noexcept nogil:
-    cdef Py_ssize_t i, j, left = 0, last = min(first + COMPARE_BLOCK, K.shape[0])
-    cdef double worst = 0
-    while left < last:
-        for i in range(first, last):
-            for j in range(left, min(left + COMPARE_BLOCK, i)):
-                worst = max(worst, fabs(K[i, j] - K[j, i]))
-        left += COMPARE_BLOCK
-    return worst
-
-
-def asymmetry(const double[:, ::1] K, int threads):
-    """max |K - Kᵀ| of a square K."""
-    cdef Py_ssize_t index, blocks = ceil_div(K.shape[0], COMPARE_BLOCK)
-    cdef Scratch memory = Scratch(1, blocks)
-    cdef double* worst = memory.part(0)
-    for index in prange(blocks, nogil=True, num_threads=threads, schedule="dynamic"):
-        worst[index] = asymmetry_of_rows(K, index * COMPARE_BLOCK)
-    return max([worst[index] for index in range(blocks)])

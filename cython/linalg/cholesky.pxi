@@ -35,14 +35,6 @@ cdef void finish_panel(Matrix panel, int threads) noexcept nogil:
     set_float_mode(mode)
 
 
-cdef bint factor_panel(Matrix panel, int threads) noexcept nogil:
-    """[A; B] becomes [L; B L⁻ᵀ], where A = L Lᵀ. False if A is not positive definite."""
-    if not factor_block(rows_of(panel, 0, panel.cols)):
-        return False
-    finish_panel(panel, threads)
-    return True
-
-
 cdef void update_piece(
     Matrix panel, Matrix factored, Py_ssize_t piece, Py_ssize_t cuts
 ) noexcept nogil:
@@ -77,16 +69,9 @@ cdef class Panels:
                 as_matrix[float](array) if array.itemsize == 4 else as_matrix[double](array)
             )
 
-    def factor_first(self, int threads):
-        """Factor panel 0. False if the matrix is not positive definite."""
-        cdef bint definite
-        with nogil:
-            definite = factor_panel(self.panels[0], threads)
-        return definite
-
     def eliminate(self, Py_ssize_t done, Py_ssize_t start, Py_ssize_t stop, int threads):
         """Apply the factored panel `done` to panels start:stop, and factor panel done + 1 if it
-        is among them. False if the matrix is not positive definite."""
+        is among them; -1 starts. False if the matrix is not positive definite."""
         cdef Py_ssize_t task, cuts = ceil_div(TASKS_EACH * (threads - 1) + 1, stop - start)
         cdef Py_ssize_t tasks = (stop - start) * (cuts + 1)
         cdef bint is_next = start == done + 1
@@ -97,7 +82,8 @@ cdef class Panels:
             for task in prange(tasks, num_threads=threads, schedule="dynamic"):
                 mode = flush_subnormals(True)
                 panel = self.panels[start + task // (cuts + 1)]
-                update_piece(panel, self.panels[done], task % (cuts + 1), cuts)
+                if done >= 0:
+                    update_piece(panel, self.panels[done], task % (cuts + 1), cuts)
                 if is_next and task == 0:
                     failures += not factor_block(rows_of(panel, 0, panel.cols))
                 set_float_mode(mode)
@@ -123,23 +109,16 @@ cdef class Panels:
                 shared_trsm(corner, top, LOWER, threads)
                 shared_gemm(-1, side, top, 1, rest, threads)
 
-    cdef void shared_substitute(self, Matrix B, bint transpose, int threads) noexcept nogil:
-        """Threads take their own columns of B if those are many, and else share each step."""
-        cdef Py_ssize_t part, cols = share(B.cols, threads)
-        if cols < OWN_COLUMNS:
-            self.substitute(B, transpose, threads)
-            return
-        for part in prange(threads, num_threads=threads, schedule="static"):
-            self.substitute(cols_of(B, part * cols, cols), transpose, 1)
+    def solve(self, real[:, :] B, bint transpose, int threads):
+        """`substitute`. Threads take their own columns of B if those are many, or else share steps.
 
-    def forward(self, real[:, :] B, int threads):
-        """B = L⁻¹ B. A shorter B, from some panel's first row down, is taken as zero above."""
+        A shorter B starts at some panel's first row. L⁻¹ takes it as zero above.
+        """
         cdef Matrix right = as_matrix[real](B)
+        cdef Py_ssize_t part, cols = share(right.cols, threads)
         with nogil:
-            self.shared_substitute(right, False, threads)
-
-    def backward(self, real[:, :] B, int threads):
-        """B = L⁻ᵀ B. A shorter B, from some panel's first row down, gets those rows of it."""
-        cdef Matrix right = as_matrix[real](B)
-        with nogil:
-            self.shared_substitute(right, True, threads)
+            if cols < OWN_COLUMNS:
+                self.substitute(right, transpose, threads)
+            else:
+                for part in prange(threads, num_threads=threads, schedule="static"):
+                    self.substitute(cols_of(right, part * cols, cols), transpose, 1)

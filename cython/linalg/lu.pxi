@@ -12,7 +12,6 @@ cdef enum:
     LU_LEAF = 8  # columns of a panel that are factored one by one
     SWAP_COLUMNS = 8  # swapped together, so that their cache misses overlap
     LU_GROUP = 5  # panels updated by one GEMM, which packs the factored panel once for them all
-    MIRROR_BLOCK = 32  # two such blocks fit in L1 together
 
 
 cdef void swap_rows(Matrix A, const int* pivots, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
@@ -68,25 +67,12 @@ cdef void factor_columns(Matrix panel, int* pivots, Py_ssize_t first) noexcept n
     swap_rows(left, pivots, first + split, first + panel.cols)
 
 
-def lu_factor_first(double[::1, :] A, int[::1] pivots, Py_ssize_t width):
-    """Factor the first `width` columns of A."""
-    cdef Matrix panel = cols_of(as_matrix[double](A), 0, width)
-    with nogil:
-        factor_columns(panel, &pivots[0], 0)
-
-
 def lu_eliminate(
-    double[::1, :] A,
-    int[::1] pivots,
-    Py_ssize_t width,
-    Py_ssize_t done,
-    Py_ssize_t start,
-    Py_ssize_t stop,
-    bint flush,
-    int threads,
+    double[::1, :] A, int[::1] pivots, Py_ssize_t width, Py_ssize_t done, Py_ssize_t start,
+    Py_ssize_t stop, bint flush, int threads,
 ):
     """Apply the factored panel `done` to panels start:stop, and factor panel done + 1 if it is
-    among them. With `flush`, subnormal numbers count as zero."""
+    among them; -1 starts. With `flush`, subnormal numbers count as zero."""
     cdef Matrix whole = as_matrix[double](A), factored = cols_of(whole, done * width, width), panel
     # The tasks are the first panel, then groups, then single panels that even out the finish.
     cdef Py_ssize_t groups = max(0, stop - start - 1 - (LU_GROUP - 1) * threads) // LU_GROUP
@@ -96,7 +82,8 @@ def lu_eliminate(
         mode = flush_subnormals(flush)
         index = start + task + (LU_GROUP - 1) * min(max(task - 1, 0), groups)
         panel = cols_of(whole, index * width, width * (LU_GROUP if 0 < task <= groups else 1))
-        eliminate_columns(factored, panel, &pivots[0], done * width)
+        if done >= 0:
+            eliminate_columns(factored, panel, &pivots[0], done * width)
         if index == done + 1:
             factor_columns(panel, &pivots[0], index * width)
         set_float_mode(mode)
@@ -117,24 +104,3 @@ def lu_substitute(const double[:, :] LU, const int[::1] pivots, double[::1, :] B
         swap_rows(right, &pivots[0], 0, right.rows)
         shared_trsm(factors, right, UNIT_LOWER, threads)
         shared_trsm(factors, right, UPPER, threads)
-
-
-cdef void reflect_columns(Matrix A, Py_ssize_t first, bint exchange) noexcept nogil:
-    cdef Py_ssize_t i, j, top = first, last = min(first + MIRROR_BLOCK, A.cols)
-    cdef double lower
-    while top < A.rows:
-        for i in range(top, min(top + MIRROR_BLOCK, A.rows)):
-            for j in range(first, min(last, i)):
-                lower = entry(A, i, j)[0]
-                if exchange:
-                    entry(A, i, j)[0] = entry(A, j, i)[0]
-                entry(A, j, i)[0] = lower
-        top += MIRROR_BLOCK
-
-
-def reflect(double[::1, :] A, bint exchange, int threads):
-    """Copy the lower triangle of a square A onto the upper; with `exchange`, transpose A."""
-    cdef Matrix whole = as_matrix[double](A)
-    cdef Py_ssize_t index, blocks = ceil_div(whole.cols, MIRROR_BLOCK)
-    for index in prange(blocks, nogil=True, num_threads=threads, schedule="dynamic"):
-        reflect_columns(whole, index * MIRROR_BLOCK, exchange)

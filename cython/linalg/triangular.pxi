@@ -87,8 +87,8 @@ cdef void substitute(const real* t, real* b, Matrix T, Matrix B, Shape shape) no
             col += STRIP
 
 
-cdef void trsm(Matrix T, Matrix B, Shape shape) noexcept nogil:
-    """B = T⁻¹ B. Only the triangle that `shape` names is read."""
+cdef void trsm(Matrix T, Matrix B, Shape shape, int threads=1) noexcept nogil:
+    """B = T⁻¹ B. Only the triangle that `shape` names is read. Threads share each GEMM."""
     cdef Py_ssize_t n = T.rows, half = round_up(n // 2, LEAF // 2)
     cdef Matrix top = rows_of(B, 0, half), bottom = below(B, half)
     if n <= LEAF and T.single:
@@ -96,13 +96,13 @@ cdef void trsm(Matrix T, Matrix B, Shape shape) noexcept nogil:
     elif n <= LEAF:
         substitute(<double*>T.data, <double*>B.data, T, B, shape)
     elif shape == UPPER:
-        trsm(block(T, half, half, n, n), bottom, shape)
-        gemm(-1, block(T, 0, half, half, n), bottom, 1, top)
-        trsm(block(T, 0, 0, half, half), top, shape)
+        trsm(block(T, half, half, n, n), bottom, shape, threads)
+        shared_gemm(-1, block(T, 0, half, half, n), bottom, 1, top, threads)
+        trsm(block(T, 0, 0, half, half), top, shape, threads)
     else:
-        trsm(block(T, 0, 0, half, half), top, shape)
-        gemm(-1, block(T, half, 0, n, half), top, 1, bottom)
-        trsm(block(T, half, half, n, n), bottom, shape)
+        trsm(block(T, 0, 0, half, half), top, shape, threads)
+        shared_gemm(-1, block(T, half, 0, n, half), top, 1, bottom, threads)
+        trsm(block(T, half, half, n, n), bottom, shape, threads)
 
 
 cdef enum:
@@ -116,7 +116,7 @@ cdef void shared_trsm(Matrix T, Matrix B, Shape shape, int threads) noexcept nog
     cdef bint flush = T.single or get_float_mode() & FLUSH_SUBNORMALS
     cdef unsigned mode
     if B.cols <= cols:
-        trsm(T, B, shape)
+        trsm(T, B, shape, threads)
         return
     for part in prange(ceil_div(B.cols, cols), num_threads=threads, schedule="dynamic"):
         mode = flush_subnormals(flush)
@@ -124,15 +124,8 @@ cdef void shared_trsm(Matrix T, Matrix B, Shape shape, int threads) noexcept nog
         set_float_mode(mode)
 
 
-def solve_lower(const real[:, :] L, real[:, :] B, int threads):
-    """B = L⁻¹ B. Only the lower triangle of L is read."""
-    cdef Matrix lower = as_matrix[real](L), right = as_matrix[real](B)
+def solve_triangle(const real[:, :] T, real[:, :] B, int threads, bint upper=False):
+    """B = T⁻¹ B. Only the lower triangle of T is read, or the `upper`."""
+    cdef Matrix triangle = as_matrix[real](T), right = as_matrix[real](B)
     with nogil:
-        shared_trsm(lower, right, LOWER, threads)
-
-
-def solve_upper(const real[:, :] U, real[:, :] B, int threads):
-    """B = U⁻¹ B. Only the upper triangle of U is read."""
-    cdef Matrix upper = as_matrix[real](U), right = as_matrix[real](B)
-    with nogil:
-        shared_trsm(upper, right, UPPER, threads)
+        shared_trsm(triangle, right, UPPER if upper else LOWER, threads)

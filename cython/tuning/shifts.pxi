@@ -30,8 +30,9 @@ cdef bint factor_shifted(Matrix B, double alpha, Matrix L) noexcept nogil:
         panel = band_panel(L, k * b)
         if k:
             syrk(-1, below(band_panel(L, (k - 1) * b), b), rows_of(panel, 0, panel.cols))
-        if not factor_panel(panel, 1):
+        if not factor_block(rows_of(panel, 0, panel.cols)):
             return False
+        finish_panel(panel, 1)
     return True
 
 

@@ -6,20 +6,19 @@ from reference import KERNELS, gram
 from scipy.sparse import csr_array
 
 from cykrr import RBF, Laplacian, Matern
-from cykrr._operators.gram import Gram, System
+from cykrr._operators.gram import Gram
 from cykrr._runtime.run import Run
 
 
 def assert_product(kernel, X, targets=1, stored=False, form=np.asarray, tolerance=1e-6):
     rng = np.random.default_rng(0)
     V = np.asfortranarray(rng.normal(size=(len(X), targets)) * np.geomspace(1e-60, 1e60, targets))
-    ridge = rng.uniform(size=len(X))
-    system = System(Gram(kernel._basis(kernel._encoded(form(X)))), ridge)
+    K = Gram(kernel._basis(kernel._encoded(form(X))))
     with Run() as run:
         if stored:
-            system.gram.rounded.store(run)
-        found = system.rounded_product(V, run)
-    A = gram(kernel, X, X) + np.diag(ridge)
+            K.rounded.store(run)
+        found = K.rounded_product(V, run)
+    A = gram(kernel, X, X)
     assert np.all(abs(found - A @ V) <= tolerance * (abs(A) @ abs(V)).max(axis=0))
 
 

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 import cykrr
 from cykrr import RBF, Chi2, Cosine, Kernel, KRRModel, KRRModelCV, Laplacian, Linear, Sigmoid
-from cykrr._operators.gram import Gram, System
+from cykrr._operators.gram import Gram
 from cykrr._runtime.run import Run
 from cykrr.kernels.precomputed import Precomputed
 
@@ -54,7 +54,7 @@ def test_products_in_float32(expression):
     X, V = sample(300, FEATURES, targets=2)
     with Run() as run:
         gram = Gram(kernel._basis(kernel._encoded(X)))
-        found = System(gram, np.ones(300)).rounded_product(V, run)
+        found = gram.rounded_product(V, run) + V
     assert_allclose(found, matrix(X, X) @ V + V, rtol=1e-5)
 
 

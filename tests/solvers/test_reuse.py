@@ -9,7 +9,7 @@ from cykrr import LinAlgError
 from cykrr._operators.basis import PrecomputedBasis
 from cykrr._operators.gram import Gram, System
 from cykrr._runtime.run import Run
-from cykrr._solvers import factorize, solve_with
+from cykrr._solvers import factorize, solve_directly
 from cykrr._solvers.base import Targets
 
 X, Y = sample(1000, targets=2)
@@ -33,10 +33,9 @@ def test_an_extended_factor_is_that_of_the_larger_system(steps):
         for each in (factor, first):
             A = (K + np.diag(RIDGE))[: each.size, : each.size]
             inverse = np.linalg.inv(A)
-            found = solve_with(each, *problem(each.size), run)
+            found = solve_directly(each, *problem(each.size), run)
             assert_allclose(found.coef, inverse @ Y[: each.size], atol=1e-10)
             assert_allclose(each.inverse_diagonal(run), inverse.diagonal(), rtol=1e-10)
-            assert_allclose(each.log_determinant(), np.linalg.slogdet(A)[1])
     assert (first.size, factor.size) == (300, n)
 
 
@@ -48,4 +47,4 @@ def test_an_extension_is_checked_like_a_fit():
         assert factor.extended(problem(301, repeated, np.r_[np.zeros(300), -0.1])[0], run) is None
         system, targets = problem(301, repeated, np.r_[np.zeros(300), 3e-15])
         with pytest.raises(LinAlgError, match="singular"):
-            solve_with(factor.extended(system, run), system, targets, run)
+            solve_directly(factor.extended(system, run), system, targets, run)

@@ -184,7 +184,7 @@ class Dual(Method):
         def solve(system: System, targets: Targets, alpha: float) -> Solution:
             extended = kept[alpha].extended(system, run) if alpha in kept else None
             kept[alpha] = extended or solvers.factorize(system, run)
-            return solvers.solve_with(kept[alpha], system, targets, run)
+            return solvers.solve_directly(kept[alpha], system, targets, run)
 
         larger = self._fit(basis, state.space, problem, state.alphas, settings, solve, run)
         larger.lasting.update(kept)

@@ -17,6 +17,7 @@ from cykrr._types import Array, Index, Precision, Reals, Rows
 
 STORED_FLOPS = 55  # one kernel value, read from main memory
 SAMPLE_ROWS = 256
+CACHED_VALUES = 125_000  # kernel values for each thread that stay in L2, to be read again at once
 SCRATCH_SHARE = 0.25  # of the memory limit, for all threads' partial sums
 SYMMETRY_TOLERANCE = 3e-4  # relative: half of float32's digits, as the norm expansion can lose
 

@@ -1,20 +1,20 @@
 """The bases of the built-in kernels: each kind of rows has its fastest way to make tiles."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 lazy from scipy.sparse import csr_array
 
 from cykrr._data.scaling import squared_norms
 from cykrr._data.validation import dense
-from cykrr._operators.basis import Basis, RoundedBasis, sample_of, stored_bytes
-from cykrr._operators.embedding import MAX_FEATURES, Embedding, embed
+from cykrr._operators import embedding
+from cykrr._operators.basis import CACHED_VALUES, Basis, sample_of, stored_bytes
 from cykrr._operators.gradient import term_gradient
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import LEVEL, core
-from cykrr._types import Array, Index, Reals, Rows, Sparse
+from cykrr._types import Array, Index, Rows, Sparse
 
 # Features from which GEMM makes the tiles. With AVX-512 on Zen 5, direct differences keep pace
 # with GEMM at any width; the narrower our own vectors, the sooner BLAS wins.
@@ -23,34 +23,10 @@ DENSE_ENOUGH = 0.15  # share of non-zeros from which dense tiles beat sparse one
 NEARLY_CENTRED = 0.1  # the mean's squared length, over that of the rows
 
 PROFILE_FLOPS = 50  # one kernel value, apart from its terms
-EMBEDDING_COPIES = 3  # of the rows, on their way to float32 and in it
 TERM_FLOPS = 2.2  # one feature of one pair
 DIVIDING_TERM_FLOPS = 10  # the same, for χ²
 SHARED_FEATURE_TERMS = 100  # the cost of a feature that two sparse rows share, in dense terms
-CACHED_SLOPES = 100_000  # of one batch of gradients, to stay in L2
 GEMM_ROWS = 256  # queries that repay a GEMM's packing of wide rows
-
-
-class SinglePrecisionBasis(RoundedBasis):
-    """A distance kernel on dense rows, computed in float32 but for the rows that are too far."""
-
-    def __init__(self, exact: Basis, embedding: Embedding) -> None:
-        super().__init__(exact)
-        self._embedding = embedding
-        self._strips = core.Strips(embedding.right(dense(exact.rows)))
-        self._own = embedding.left(dense(exact.rows))
-        self.temporary_bytes += EMBEDDING_COPIES * self.share_of_copies(exact.rows)
-        self.flops = embedding.flops + exact.flops * float(self._own[1].mean())
-
-    def _tiles(self, exact: core.Tiles, X: Reals, far: NDArray[np.bool_]) -> core.Tiles:
-        return core.RoundedTiles(exact, self._embedding.tiles(X, self._strips), far)
-
-    def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
-        return self._tiles(self.exact.tiles(X), *self._embedding.left(dense(X)))
-
-    def panel(self, part: slice) -> core.Tiles:
-        X, far = self._own
-        return self._tiles(self.exact.panel(part), X[part], far[part])
 
 
 class CompiledBasis(Basis):
@@ -80,14 +56,15 @@ class CompiledBasis(Basis):
         return compiled_basis(self.formula, self.rows[index])
 
     def rounded(self) -> Basis:
-        embedding = embed(self.formula, self.rows)
-        return RoundedBasis(self) if embedding is None else SinglePrecisionBasis(self, embedding)
+        if embedding.is_narrow_distance(self.formula, self.rows):
+            return embedding.EmbeddedBasis(self, [self.formula]).if_quicker()
+        return super().rounded()
 
     def gradient(self, X: Rows, V: Array, run: Run, factor: Array | None = None) -> Array:
         out = np.empty((*X.shape, V.shape[1]))
         derivative = self.formula.derivative()
         step = run.batch_size(self.size * self.flops, self.size * (16 + self.temporary_bytes))
-        step = min(step, max(CACHED_SLOPES // self.size, min(X.shape[1], GEMM_ROWS)))
+        step = min(step, max(CACHED_VALUES // self.size, min(X.shape[1], GEMM_ROWS)))
         for first in range(0, len(out), step):
             part = slice(first, first + step)
             slopes = np.empty((len(out[part]), self.size))
@@ -104,15 +81,71 @@ class CompiledBasis(Basis):
 class DirectBasis(CompiledBasis):
     def __init__(self, formula: core.Formula, rows: Array) -> None:
         super().__init__(formula, rows, rows.shape[1])
-        self._strips: core.Strips | None = None
-
-    def strips(self) -> core.Strips:
-        """The packed rows. The second part of a blend never needs its own."""
-        self._strips = self._strips or core.Strips(dense(self.rows))
-        return self._strips
+        self._strips = core.Strips(rows)
 
     def _tiles(self, formula: core.Formula, X: Rows) -> core.Tiles:
-        return core.DirectTiles(formula, dense(X), self.strips())
+        return core.DirectTiles(formula, dense(X), self._strips)
+
+
+class BlendBasis(Basis):
+    """The weighted sum of a smooth distance kernel and another with proportional scales."""
+
+    signed = False
+
+    def __init__(
+        self, formulas: Sequence[core.Formula], weights: Sequence[float], rows: Array
+    ) -> None:
+        super().__init__(rows)
+        self._formulas, self._weights, self._strips = formulas, weights, core.Strips(rows)
+        first, self._second = formulas
+        terms = 1.5 * rows.shape[1]  # each difference joins two sums
+        if first.term == self._second.term:
+            unit, terms = embedding.unit_of(first) / np.sqrt(first.scale or 1), rows.shape[1]
+            self._second = embedding.rescaled(self._second, unit)
+        self.flops = 2 * PROFILE_FLOPS + terms * TERM_FLOPS
+
+    def tiles(self, X: Rows, first: int = 0) -> core.Tiles:
+        smooth = self._formulas[0]
+        return core.BlendTiles(smooth, dense(X), self._strips, self._second, self._weights)
+
+    def diagonal(self, X: Rows) -> Array:
+        return np.full(X.shape[0], sum(self._weights), float)
+
+    def restricted(self, index: Index) -> Basis:
+        return BlendBasis(self._formulas, self._weights, dense(self.rows[index]))
+
+    def rounded(self) -> Basis:
+        return embedding.EmbeddedBasis(self, self._formulas, self._weights).if_quicker()
+
+    def gradient(self, X: Rows, V: Array, run: Run, factor: Array | None = None) -> Array:
+        first, second = (
+            compiled_basis(formula, self.rows).gradient(X, weight * V, run, factor)
+            for formula, weight in zip(self._formulas, self._weights, strict=True)
+        )
+        return first + second
+
+
+def blended(parts: Sequence[Basis], weights: Sequence[float]) -> BlendBasis | None:
+    """The sum of two parts on the very same rows, if one pass can make its tiles."""
+    rows = parts[0].rows
+    pairs = [
+        (part.formula, weight)
+        for part, weight in zip(parts, weights, strict=True)
+        if isinstance(part, CompiledBasis) and part.rows is rows
+        if embedding.is_narrow_distance(part.formula, rows)
+    ]
+    if not len(parts) == len(pairs) == 2:
+        return None
+    formulas, weights = zip(*sorted(pairs, key=lambda pair: pair[0].term), strict=True)
+    first, second = map(embedding.unit_of, formulas)
+    a, b = first * second.max(), second * first.max()
+    if (
+        formulas[0].term == core.Term.SQUARED_DIFFERENCE
+        and first.any()
+        and np.allclose(a, b, 1e-14, 0)
+    ):
+        return BlendBasis(formulas, weights, dense(rows))
+    return None
 
 
 def _centre(formula: core.Formula, rows: Array) -> Array | None:
@@ -204,7 +237,7 @@ def compiled_bytes(formula: core.Formula, rows: Rows, features: int) -> float:
     """The memory that a basis of this many of the rows' columns holds, with its `rounded` form."""
     if not (isinstance(rows, np.ndarray) or _is_dense_enough(rows)):
         return float(2 * stored_bytes(rows) + 24 * features)
-    copies = 1 + EMBEDDING_COPIES * (features <= MAX_FEATURES)
+    copies = 1 + embedding.COPIES * (features <= embedding.MAX_FEATURES)
     if not isinstance(rows, np.ndarray):
         copies += 1
     elif _suits_gemm(formula, features) and formula.weights is None:

@@ -17,7 +17,6 @@ from cykrr._types import Array, Rows
 
 GEMM_FEATURES = 12  # from which a GEMM beats taking each difference
 OFF_CENTRE = 1e4  # squared offset over squared spread, from which cancellation costs two digits
-SAMPLE = 4  # rows of Z that measure its spread
 TERM_FLOPS = 8  # one term's derivative, times one target
 
 
@@ -28,9 +27,17 @@ def term_gradient(
     if formula.term == core.Term.PRODUCT:
         return _weighted_rows(Z, slopes, V, run)
     is_smooth = formula.profile != core.Profile.MATERN_12  # whose slopes magnify any cancellation
-    if formula.term == core.Term.SQUARED_DIFFERENCE and is_smooth and X.shape[1] >= GEMM_FEATURES:
-        return _by_expansion(X, Z, slopes, V, run)
-    return _by_differences(formula.term, X, Z, slopes, V, run)
+    is_wide = formula.term == core.Term.SQUARED_DIFFERENCE and X.shape[1] >= GEMM_FEATURES
+    if not (is_smooth and is_wide and _is_central(X.mean(axis=0), Z)):
+        return _by_differences(formula.term, X, Z, slopes, V, run)
+    out = _weighted_rows(Z, slopes, -2 * V, run)  # 2 (x Σ c - Σ c z)
+    out += X[:, :, None] * matmul(slopes, 2 * V, run)[:, None]
+    return out
+
+
+def _is_central(x: Array, Z: Rows) -> bool:
+    """Whether x is near enough to the origin, beside its distance from a few rows of Z."""
+    return bool(x @ x <= OFF_CENTRE * squared_norms(dense(Z[:: 1 + Z.shape[0] // 4]) - x).min())
 
 
 def _weighted_rows(Z: Rows, slopes: Array, V: Array, run: Run) -> Array:
@@ -38,22 +45,6 @@ def _weighted_rows(Z: Rows, slopes: Array, V: Array, run: Run) -> Array:
     columns = cast("Rows", Z.T)
     each = [matmul(columns, (slopes * column).T, run).T for column in V.T]
     return np.stack(each, axis=2) if len(each) > 1 else each[0][:, :, None]
-
-
-def _by_expansion(X: Array, Z: Rows, slopes: Array, V: Array, run: Run) -> Array:
-    """2 (x Σ c - Σ c z), about the mean of X if the origin is too far away."""
-    sample = dense(Z[:: 1 + Z.shape[0] // SAMPLE])
-    centre = X.mean(axis=0)
-    V = -2 * V
-    if squared_norms(centre[None])[0] > OFF_CENTRE * squared_norms(sample - centre).min():
-        X = X - centre
-        out = np.zeros((*X.shape, V.shape[1]))
-        for part in run.batches(len(V), 0, 16 * X.shape[1], "gradient"):
-            out += _weighted_rows(dense(Z[part]) - centre, slopes[:, part], V[part], run)
-    else:
-        out = _weighted_rows(Z, slopes, V, run)
-    out -= X[:, :, None] * matmul(slopes, V, run)[:, None]
-    return out
 
 
 def _by_differences(term: core.Term, X: Array, Z: Rows, slopes: Array, V: Array, run: Run) -> Array:

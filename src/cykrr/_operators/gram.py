@@ -9,7 +9,15 @@ from cykrr._operators.basis import STORED_FLOPS, Basis, finite, threads_within
 from cykrr._operators.triangle import empty_triangle, panel_columns, triangle_entries
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
-from cykrr._types import Array, Reals
+from cykrr._types import Array, Precision, Reals
+
+MOST_SUMS = 1024  # columns of partial sums, over all threads
+
+
+def narrowed(V: Array, dtype: Precision) -> tuple[Reals, Array]:
+    """V / size in `dtype`, and the `size` of each column that keeps it within range."""
+    size = np.abs(V).max(axis=0) + np.finfo(np.float64).tiny
+    return (V / size).astype(dtype, "F"), size
 
 
 class Gram:
@@ -20,6 +28,7 @@ class Gram:
         self.definite = definite  # False if K is known to be indefinite in general
         self.size = basis.size
         self.diagonal = finite(basis.diagonal(basis.rows)) if diagonal is None else diagonal
+        self.itemsize = np.dtype(basis.dtype).itemsize
         self._stored: list[core.Tiles] = []
 
     @property
@@ -42,7 +51,7 @@ class Gram:
 
     @property
     def stored_bytes(self) -> int:
-        return np.dtype(self.basis.dtype).itemsize * triangle_entries(self.size)
+        return self.itemsize * triangle_entries(self.size)
 
     @property
     def is_stored(self) -> bool:
@@ -57,9 +66,12 @@ class Gram:
         pairs = zip(panels, self.columns, strict=True)
         self._stored = [core.StoredTiles(panel.T, part.start) for panel, part in pairs]
 
-    def release(self) -> None:
-        """Give back the memory of `store`."""
-        self._stored = []
+    def keep(self, stored: list[Gram], run: Run) -> None:
+        """Store these, of this matrix and its `rounded` form, and give back the other's memory."""
+        for gram in {self, vars(self).get("rounded", self)}.difference(stored):
+            gram._stored = []
+        for gram in stored:
+            gram.store(run)
 
     def _pieces(self, count: int, label: str, run: Run) -> Iterator[tuple[int, list[core.Tiles]]]:
         """The tiles of up to `count` panels at a time, and their first column.
@@ -89,16 +101,22 @@ class Gram:
         out = np.zeros(V.shape, order="F")
         signed_cols = signed_cols if self.basis.signed else V.shape[1]
         entry_flops, entries = self.flops + 4 * V.shape[1], self.size * self.columns[0].stop
-        flops = self.size**2 / 2 * entry_flops
-        summing, step = threads_within(run, flops, 16 * V.size), run.batch_size(4 * entries)
+        threads = run.threads(self.size**2 / 2 * entry_flops)
+        step = min(V.shape[1], run.batch_size(4 * entries), max(1, MOST_SUMS // threads))
+        threads = threads_within(run, self.size**2 / 2 * entry_flops, 16 * self.size * step)
         for start, sources in self._pieces(run.batch_size(entries * entry_flops), "product", run):
             for first in range(0, V.shape[1], step):
-                some = slice(first, first + step)
-                signed = min(max(signed_cols - first, 0), step)
+                some, signed = slice(first, first + step), min(max(signed_cols - first, 0), step)
                 core.add_symmetric_product(
-                    sources, start, V[:, some], signed, out[:, some], run.threads(flops), summing
+                    sources, start, V[:, some], signed, out[:, some], threads
                 )
         return out
+
+    def rounded_product(self, V: Array, run: Run) -> Array:
+        """K V, with the entries off the diagonal and their products in float32."""
+        narrow, size = narrowed(V, np.float32)
+        product = self.rounded.off_diagonal_product(narrow, V.shape[1], run)
+        return product * size + self.diagonal[:, None] * V
 
 
 class System:
@@ -134,15 +152,5 @@ class System:
             out = self.gram.off_diagonal_product(wider, targets, run)
             sums = finite(out[:, targets] * self.scale)
             self.norm, out = 1 + sums[sums.argmax()], out[:, :targets]
-        out += self.diagonal[:, None] * V
-        return out
-
-    def rounded_product(self, V: Array, run: Run) -> Array:
-        """A V, with the entries off the diagonal and their products in float32."""
-        size = np.abs(V).max(axis=0)
-        size[size == 0] = 1
-        narrow = np.divide(V, size, out=np.empty(V.shape, np.float32, "F"), casting="same_kind")
-        out = self.gram.rounded.off_diagonal_product(narrow, V.shape[1], run)
-        out *= size
         out += self.diagonal[:, None] * V
         return out

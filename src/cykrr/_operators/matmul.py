@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from cykrr._operators.basis import STORED_FLOPS
 from cykrr._operators.triangle import panel_columns
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._types import Array, Rows
 
 TALL = 1.5  # rows for each column and thread, from which a copy of G for each costs little
-READ_FLOPS = 30  # reading an entry of A from memory
 
 
 def matmul(A: Rows, B: Array, run: Run) -> Array:
@@ -17,7 +17,9 @@ def matmul(A: Rows, B: Array, run: Run) -> Array:
         return np.asfortranarray(A @ B)
     C = np.zeros((len(A), B.shape[1]), B.dtype, "F")
     for part in run.batches(len(A), 2 * B.size, 0, "product"):
-        core.matmul(1, A[part], B, 0, C[part], run.threads(A.size * (READ_FLOPS + 2 * B.shape[1])))
+        core.matmul(
+            1, A[part], B, 0, C[part], run.threads(A.size * (STORED_FLOPS + 2 * B.shape[1]))
+        )
     return C
 
 

@@ -6,23 +6,16 @@ so it follows each feature's scale, and serves sparse rows, callables and precom
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from cykrr._operators.basis import Basis
+from cykrr._operators.basis import CACHED_VALUES, Basis
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._types import Array, Index, Rows
 
 TINY = float(np.finfo(np.float64).tiny)
 DENSITY_SAMPLE = 32  # rows against which the density around each row is measured
-CACHED_BYTES = 2e6  # of kernel values for each thread, which are read again at once
-
-
-class Neighbourhood(NamedTuple):
-    rows: Index  # the block
-    neighbours: Index  # rows of the basis, nearest first
 
 
 class RowSets:
@@ -70,11 +63,7 @@ class Neighbourhoods:
 
     def nearness(self, X: Rows) -> Array:
         """|k(x, z)| / √k(z, z), for each row x of X and each row z of the basis."""
-        values = self._basis.block(X, self._run)
-        if self._basis.signed:
-            np.abs(values, out=values)
-        values *= self._scale
-        return values
+        return np.abs(self._basis.block(X, self._run)) * self._scale
 
     def nearest(self, X: Rows, groups: Index, count: int, marked: RowSets, sets: Index) -> Index:
         """The `count` rows of the basis that are nearest to each group of rows of X, in no order.
@@ -88,7 +77,7 @@ class Neighbourhoods:
         step = run.batch_size(
             values * basis.flops, values * (16 + basis.temporary_bytes), shared=True
         )
-        step = min(step, len(groups), threads * math.ceil(CACHED_BYTES / (8 * values)))
+        step = min(step, len(groups), threads * math.ceil(CACHED_VALUES / values))
         K = np.empty((step * groups.shape[1], basis.size))
         found = np.empty((len(groups), count), np.intp)
         for first in run.track(range(0, len(groups), step or 1), "search"):
@@ -101,17 +90,8 @@ class Neighbourhoods:
         return found
 
     def blocks(self, members: Index, size: int) -> Iterator[Index]:
-        """Split some rows of the basis into compact blocks, given as positions in `members`.
-
-        Each block is the `size` rows nearest to a random one, among those not yet taken.
-        """
-        left = self._run.rng().permutation(len(members))
-        while len(left) > size:
-            nearness = self.nearness(self._basis.rows[members[left[:1]]])[0]
-            taken = largest(nearness[members[left]], size)
-            yield left[taken]
-            left = np.delete(left, taken)
-        yield left
+        """Split some rows of the basis into compact blocks, each around a random one."""
+        return (block for block, _ in self.in_sequence(self._run.rng().permutation(members), size))
 
     def sparse_first(self, order: Index) -> Index:
         """A random order, but with the half of the rows that lie in sparse regions first.
@@ -119,18 +99,19 @@ class Neighbourhoods:
         Those then have the dense core for neighbours, which saved about 8% of the iterations.
         """
         density, sample = np.zeros(self._basis.size), order[:DENSITY_SAMPLE]
-        for part in self._run.batches(len(sample), 0, 8 * self._basis.size, "search"):
+        for part in self._run.batches(len(sample), 0, 24 * self._basis.size, "search"):
             density += self.nearness(self._basis.rows[sample[part]]).sum(axis=0)
         return order[np.argsort(density[order] > np.median(density), kind="stable")]
 
-    def in_sequence(self, order: Index, size: int, count: int) -> Iterator[Neighbourhood]:
+    def in_sequence(self, order: Index, size: int, count: int = 0) -> Iterator[tuple[Index, Index]]:
         """The rows in `order` as compact blocks, each with `count` neighbours from later blocks.
 
         A block and its neighbours are the rows nearest to the first row that is not yet taken.
         Measuring from that one row gave as few iterations as measuring from the whole block.
         """
         left = order
-        while len(left):
+        while len(left) > size:
             near = largest(self.nearness(self._basis.rows[left[:1]])[0, left], size + count)
-            yield Neighbourhood(left[near[:size]], left[near[size:]])
+            yield left[near[:size]], left[near[size:]]
             left = np.delete(left, near[:size])
+        yield left, left[:0]

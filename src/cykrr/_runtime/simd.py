@@ -9,13 +9,12 @@ import scipy
 
 from cykrr import _platform
 
-__all__ = ["IS_AMD", "LEVEL", "LEVELS", "core"]
+__all__ = ["LEVEL", "LEVELS", "core"]
 
 # LLVM's OpenMP ends the process when it starts beside a second copy of itself, such as the one in
 # scikit-learn's or PyTorch's wheel for macOS. scikit-learn and threadpoolctl allow it likewise.
 os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "True")
 
-IS_AMD = _platform.is_amd()
 LEVELS = [level for level in _platform.simd_levels() if find_spec(f"cykrr._core_{level}")]
 LEVEL = os.environ.get("CYKRR_SIMD", "").strip().lower() or LEVELS[-1]
 if LEVEL not in LEVELS:

@@ -1,7 +1,8 @@
 """Exact solvers for A C = Y, one to a file, and the planner that picks among them."""
 
+from cykrr._solvers.acceptance import solve_directly
 from cykrr._solvers.base import Factor, FitReport, Solution, singular
-from cykrr._solvers.planner import SOLVERS, check_size, factorize, solve, solve_with
+from cykrr._solvers.planner import SOLVERS, check_size, factorize, solve
 
 __all__ = [
     "SOLVERS",
@@ -12,5 +13,5 @@ __all__ = [
     "factorize",
     "singular",
     "solve",
-    "solve_with",
+    "solve_directly",
 ]

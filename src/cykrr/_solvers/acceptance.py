@@ -11,7 +11,7 @@ import numpy as np
 from cykrr._operators.gram import System
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
-from cykrr._solvers.base import Factor, FitReport, Singular, Solution, Targets
+from cykrr._solvers.base import Factor, FitReport, Solution, Targets, singular
 from cykrr._types import Array
 
 EPS = float(np.finfo(np.float64).eps)
@@ -60,7 +60,7 @@ def _check_refinement(
 ) -> None:
     step = factor.solve(targets.values - system.product(coef, run), run)
     if np.any(np.abs(step).max(axis=0) > MAX_COEFFICIENT_ERROR * np.abs(coef).max(axis=0)):
-        raise Singular("the system is singular to working precision")
+        raise singular("the system is singular to working precision")
     # Row i's leave-one-out prediction is y_i - c_i / (A⁻¹)_ii.
     probes = np.linspace(0, factor.size - 1, min(factor.size, PROBE_ROWS)).astype(np.intp)
     moves = step[probes] / factor.inverse_block(probes, run).diagonal()[:, None] / targets.spread
@@ -68,7 +68,7 @@ def _check_refinement(
     deviation = np.maximum((targets.values / targets.spread).std(axis=0), LEAST_DEVIATION)
     error = np.max(np.sqrt(np.mean(moves**2, axis=0)) / deviation)
     if not error <= MAX_PREDICTION_ERROR[factor.name]:
-        raise Singular(
+        raise singular(
             f"the system is so near singular that rounding moves predictions by {error:.2%} of "
             "the spread of y"
         )
@@ -88,11 +88,11 @@ def solve_directly(factor: Factor, system: System, targets: Targets, run: Run) -
     coef = factor.solve(targets.values, run)
     if not core.all_finite(coef.ravel("F")):
         system.product(np.zeros_like(coef[:, :1]), run)  # raises if the kernel is to blame
-        raise Singular("the system is singular")
+        raise singular("the system is singular")
     error = _direct_error(system, coef, targets.values, run)
     lost = cancellation(system, coef, targets.spread, run)
     if not lost <= HOPELESS:
-        raise Singular("the system is singular to working precision")
+        raise singular("the system is singular to working precision")
     if lost > HARMLESS:
         _check_refinement(factor, system, coef, targets, run)
     return Solution(coef, FitReport(factor.name, 0, None, error))

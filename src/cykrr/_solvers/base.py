@@ -60,10 +60,6 @@ class Indefinite(Unsolved):
     """The matrix is not positive definite, at least in the precision that was tried."""
 
 
-class Singular(Unsolved):
-    """Rounding has spoilt the answer, and would spoil any other solver's."""
-
-
 def singular(finding: str) -> LinAlgError:
     """The error that a user sees for a singular system."""
     return LinAlgError(
@@ -119,9 +115,9 @@ class Factor(ABC):
 def elimination_steps(n: int, width: int, run: Run) -> list[tuple[int, int, int]]:
     """The schedule of a blocked factorisation: (factored panel, first target, end of targets).
 
-    Each step is short enough for Ctrl-C.
+    The first step has no panel to apply, and each is short enough for Ctrl-C.
     """
-    count, steps = -(-n // width), []
+    count, steps = -(-n // width), [(-1, 0, 1)]
     for done in range(count - 1):
         most = max(run.batch_size(2 * width**2 * (n - done * width)), 4 * run.threads())
         steps += [(done, start, min(start + most, count)) for start in range(done + 1, count, most)]

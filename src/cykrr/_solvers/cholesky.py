@@ -6,17 +6,14 @@ from typing import Self
 import numpy as np
 from scipy.linalg import lapack
 
-from cykrr._operators.basis import finite
+from cykrr._operators.basis import STORED_FLOPS, finite
 from cykrr._operators.gram import System
-from cykrr._operators.triangle import empty_triangle
+from cykrr._operators.triangle import empty_triangle, panel_width
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
-from cykrr._solvers.acceptance import HARMLESS, solve_directly
+from cykrr._solvers.acceptance import HARMLESS
 from cykrr._solvers.base import Factor, FitReport, Indefinite, Solution, Targets, elimination_steps
 from cykrr._types import Array, Precision, Reals
-
-MEMORY_FLOPS = 30  # reading an entry of the factor from memory
-BORDER_ROWS = 256  # appended at a time: enough for GEMM's full rate
 
 
 class Cholesky(Factor):
@@ -33,9 +30,7 @@ class Cholesky(Factor):
         self._borders: list[Array] = []
         threads = run.threads(2 * self.size**3)  # small factorisations run far below GEMM's rate
         steps = run.track(elimination_steps(self.size, width, run), "Cholesky")
-        if not self._panels.factor_first(threads) or not all(
-            self._panels.eliminate(*step, threads) for step in steps
-        ):
+        if not all(self._panels.eliminate(*step, threads) for step in steps):
             raise Indefinite(f"the matrix is not positive definite in {panels[0].dtype}")
 
     @classmethod
@@ -50,9 +45,9 @@ class Cholesky(Factor):
 
         The two share their memory, and this one stays valid. None if A is not positive definite.
         """
-        factor, basis = copy(self), system.gram.basis
-        for first in run.track(range(self.size, system.size, BORDER_ROWS), "Cholesky"):
-            last = min(first + BORDER_ROWS, system.size)
+        factor, basis, width = copy(self), system.gram.basis, panel_width(system.size)
+        for first in run.track(range(self.size, system.size, width), "Cholesky"):
+            last = min(first + width, system.size)
             border = finite(basis.block(basis.rows[first:last], run))[:, :last]
             left, corner = border[:, :first], border[:, first:]
             np.fill_diagonal(corner, system.diagonal[first:last])
@@ -61,12 +56,12 @@ class Cholesky(Factor):
             corner[:], failed = lapack.dpotrf(corner, lower=True)
             if failed:
                 return None
-            factor._borders = _merged([*factor._borders, border])
+            factor._borders = _merged([*factor._borders, border], width)
             factor.size = last
         return factor
 
     def _threads(self, B: Reals, run: Run) -> int:
-        return run.threads(len(B) ** 2 * (MEMORY_FLOPS + B.shape[1]))
+        return run.threads(len(B) ** 2 * (STORED_FLOPS / 2 + B.shape[1]))
 
     def _steps(self, B: Reals) -> list[tuple[Array, Array, Reals, Reals]]:
         """Each border's left part and corner, and the rows of B that they multiply."""
@@ -82,21 +77,18 @@ class Cholesky(Factor):
 
     def _forward(self, B: Reals, run: Run) -> None:
         threads = self._threads(B, run)
-        self._panels.forward(self._in_panels(B), threads)
+        self._panels.solve(self._in_panels(B), False, threads)
         for left, corner, above, own in self._steps(B):
             core.matmul(-1, left, above, 1, own, threads)
-            core.solve_lower(corner, own, threads)
-
-    def _backward(self, B: Reals, run: Run) -> None:
-        threads = self._threads(B, run)
-        for left, corner, above, own in reversed(self._steps(B)):
-            core.solve_upper(corner.T, own, threads)
-            core.matmul(-1, left.T, own, 1, above, threads)
-        self._panels.backward(self._in_panels(B), threads)
+            core.solve_triangle(corner, own, threads)
 
     def solve_in_place(self, B: Reals, run: Run) -> None:
         self._forward(B, run)
-        self._backward(B, run)
+        threads = self._threads(B, run)
+        for left, corner, above, own in reversed(self._steps(B)):
+            core.solve_triangle(corner.T, own, threads, upper=True)
+            core.matmul(-1, left.T, own, 1, above, threads)
+        self._panels.solve(self._in_panels(B), True, threads)
 
     def quadratic(self, B: Array, run: Run) -> Array:
         """|L⁻¹ b|². A B that starts at a later panel is taken as zero above."""
@@ -110,10 +102,6 @@ class Cholesky(Factor):
         self.solve_in_place(panel, run)
         return panel
 
-    def log_determinant(self) -> float:
-        corners = [*self._arrays, *(border[:, -len(border) :] for border in self._borders)]
-        return 2 * float(np.log(np.concatenate([each.diagonal() for each in corners])).sum())
-
     def inverse_diagonal(self, run: Run) -> Array:
         """n³/3 flops, because L⁻¹ of a unit vector is zero above its 1."""
         width, values = self._arrays[0].shape[1], []
@@ -125,9 +113,9 @@ class Cholesky(Factor):
         return np.concatenate(values)
 
 
-def _merged(borders: list[Array]) -> list[Array]:
+def _merged(borders: list[Array], most: int) -> list[Array]:
     """Join the last borders while they are of like height, so that a solve takes few steps."""
-    while len(borders) > 1 and len(borders[-2]) <= min(2 * len(borders[-1]), BORDER_ROWS // 2):
+    while len(borders) > 1 and len(borders[-2]) <= min(2 * len(borders[-1]), most // 2):
         lower, upper = borders.pop(), borders.pop()
         borders.append(np.vstack([np.pad(upper, ((0, 0), (0, len(lower)))), lower]))
     return borders
@@ -143,7 +131,3 @@ def solve_small(system: System, targets: Targets, run: Run) -> Solution | None:
     if found is None or not (found[0] < np.inf and found[1] <= HARMLESS):
         return None
     return Solution(coef, FitReport("cholesky", 0, None, found[0]))
-
-
-def solve(system: System, targets: Targets, run: Run) -> Solution:
-    return solve_directly(Cholesky.of(system, run), system, targets, run)

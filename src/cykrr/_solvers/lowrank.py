@@ -6,20 +6,18 @@ See Chen, Epperly, Tropp and Webber, "Randomly pivoted Cholesky" (2022).
 import numpy as np
 from scipy.linalg import lapack
 
-from cykrr._operators.gram import System
+from cykrr._operators.gram import narrowed
 from cykrr._operators.triangle import empty_triangle, panel_columns
-from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
-from cykrr._solvers import cg
+from cykrr._solvers.cg import Preconditioner
 from cykrr._solvers.cholesky import Cholesky
-from cykrr._solvers.spectrum import Spectrum
-from cykrr._types import Array, Index, Precision, Reals
+from cykrr._solvers.costs import Job
+from cykrr._types import Array, Index, Reals
 
 OVERSAMPLING = 2  # candidates drawn for each pivot; the most independent are kept
 NOISE = 32  # ulps of a diagonal entry: a smaller residual is rounding error
 MIN_BLOCK = 32  # rows added at a time
 MAX_BLOCK = 256
-FIRST_BYTES = 32e6  # reserved for F at the start; untouched pages take no memory
 
 
 def _block_size(rank: int) -> int:
@@ -33,24 +31,20 @@ class LowRank:
     excess: float  # trace(E / ridge), which bounds the preconditioned condition number
     coupling: float  # the mean squared length of a row of D^-½ E D^-½, off the diagonal
 
-    def __init__(
-        self, system: System, spectrum: Spectrum, dtype: Precision, max_rank: int, run: Run
-    ) -> None:
-        self.system = system
-        self.dtype = dtype
-        self.rank = 0
-        self.max_rank = max_rank
-        self.residual = np.maximum(system.gram.diagonal, 0)  # the diagonal of E
-        self._F = np.empty((min(max_rank, int(FIRST_BYTES / 8 / system.size)), system.size), dtype)
-        self._eps = float(np.finfo(dtype).eps)
+    def __init__(self, job: Job, itemsize: int, max_rank: int) -> None:
+        self.system, self._run, self._rng = job.system, job.run, job.run.rng()
+        self.rank, self.max_rank = 0, max_rank
+        self.dtype = np.dtype(f"f{itemsize}").type
+        self.residual = np.maximum(self.system.gram.diagonal, 0)  # the diagonal of E
+        self._F: Reals = np.empty((0, job.n), self.dtype)
+        self._eps = float(np.finfo(self.dtype).eps)
         self._noise = NOISE * self._eps * self.residual
-        self._rng = run.rng()
         # The ridge that the preconditioner sees: a smaller one would drown in its rounding.
-        least = self._eps * spectrum.largest / system.scale**2
-        self._ridge = np.maximum(system.ridge, least)
-        self._draw(run)
+        least = self._eps * job.spectrum.largest / self.system.scale**2
+        self._ridge = np.maximum(self.system.ridge, least)
+        self._draw()
 
-    def _draw(self, run: Run) -> None:
+    def _draw(self) -> None:
         """Draw the next block's candidates, in proportion to their residuals; sample E there."""
         odds = np.where(self.residual > self._noise, self.residual / self._ridge, 0)
         total, draws = np.cumsum(odds), OVERSAMPLING * _block_size(self.rank)
@@ -59,9 +53,9 @@ class LowRank:
             return
         spaced = (np.arange(draws) + self._rng.random(draws)) * (self.excess / draws)
         self._candidates = index = np.unique(np.searchsorted(total[:-1], spaced, "right"))
-        self._known = known = self._F[: self.rank].take(index, 1)
-        self._sample: Reals = self.system.gram.basis.among(index, run).astype(self.dtype)
-        core.matmul(-1, known.T, known, 1, self._sample, run.threads())
+        self._known = known = self._F.take(index, 1)
+        self._sample: Reals = self.system.gram.basis.among(index, self._run).astype(self.dtype)
+        core.matmul(-1, known.T, known, 1, self._sample, self._run.threads())
 
         chance = np.clip(draws * odds[index] / self.excess, 1e-12, 1)
         weight = (chance * (self._ridge + self.residual)[index]) ** -0.5
@@ -78,11 +72,7 @@ class LowRank:
         order = pivots[:count].astype(np.intp) - 1
         return order, L[:count, :count] / scale[order, None]
 
-    def reserve(self, rank: int) -> None:
-        """Hold memory for just `rank` rows of F. It may move, so no view of it may be in use."""
-        self._F.resize((rank, self.system.size), refcheck=False)
-
-    def grow(self, run: Run) -> bool:
+    def grow(self) -> bool:
         """Add a block of rows to F. False if there is no room, or nothing left to explain."""
         if not self.excess or self.rank == self.max_rank:
             return False
@@ -90,27 +80,26 @@ class LowRank:
         pivots = self._candidates[chosen]
         if not len(pivots):
             return False
-        basis, threads = self.system.gram.basis, run.threads()
-        if self.rank + len(pivots) > len(self._F):
-            self.reserve(self.rank + len(pivots))
-        F, new = self._F[: self.rank], self._F[self.rank : self.rank + len(pivots)]
+        basis, run, threads = self.system.gram.basis, self._run, self._run.threads()
+        self._F.resize((self.rank + len(pivots), self.system.size), refcheck=False)  # it may move
+        F, new = self._F[: self.rank], self._F[self.rank :]
         basis.write(basis.rows[pivots], new, run)
         known = self._known.take(chosen, 1).T
         for part in run.batches(self.system.size, 2 * known.size, 0, "low-rank factor"):
             core.matmul(-1, known, F[:, part], 1, new[:, part], threads)
-        core.solve_lower(L.astype(self.dtype), new, threads)
+        core.solve_triangle(L.astype(self.dtype), new, threads)
         self.residual = np.maximum(self.residual - np.einsum("ij,ij->j", new, new), 0)
         self.residual[pivots] = 0
         self.rank += len(pivots)
-        self._draw(run)
+        self._draw()
         return True
 
-    def preconditioner(self, run: Run) -> cg.Preconditioner:
+    def preconditioner(self) -> Preconditioner:
         """(Fᵀ F + D)⁻¹, where D = ridge + residual. It is valid until F grows.
 
         By Woodbury's identity, that is D⁻¹ - D⁻¹ Fᵀ (I + F D⁻¹ Fᵀ)⁻¹ F D⁻¹.
         """
-        F, threads = self._F[: self.rank], run.threads()
+        F, run, threads = self._F, self._run, self._run.threads()
         inverse = 1 / (self._ridge + self.residual)[:, None]
         if not self.rank:
             return lambda R: inverse * R
@@ -126,7 +115,7 @@ class LowRank:
 
         def precondition(R: Array) -> Array:
             Z: Array = inverse * R
-            V, size = cg.narrowed(Z, self.dtype)
+            V, size = narrowed(Z, self.dtype)
             W = np.empty((len(F), V.shape[1]), F.dtype, "F")
             core.matmul(1, F, V, 0, W, threads)
             inner.solve_in_place(W, run)

@@ -8,21 +8,16 @@ from numpy.typing import NDArray
 from cykrr._operators.gram import System
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
-from cykrr._solvers.acceptance import solve_directly
-from cykrr._solvers.base import Factor, Solution, Targets, elimination_steps
+from cykrr._solvers.base import Factor, elimination_steps
 from cykrr._types import Array, Reals
-
-
-def _panel_width(n: int) -> int:
-    """Narrower than Cholesky's, because the search for pivots makes a panel slow to factor."""
-    return 48 if n <= 700 else 64 if n <= 1500 else 128 if n <= 3500 else 192 if n <= 7000 else 256
 
 
 def factor_in_place(A: Array, run: Run, *, flush_subnormals: bool = False) -> NDArray[np.int32]:
     """Overwrite a Fortran-ordered A with its factors, and return the row swaps."""
-    n = len(A)
-    pivots, width, threads = np.empty(n, np.int32), _panel_width(n), run.threads(n**3)
-    core.lu_factor_first(A, pivots, width)
+    n, threads = len(A), run.threads(len(A) ** 3)
+    # One thread factors each panel, and the others must not finish their updates before it.
+    width = 16 * min(max(n // (64 * max(threads, 6)), 3), 16)
+    pivots = np.empty(n, np.int32)
     for step in run.track(elimination_steps(n, width, run), "LU"):
         core.lu_eliminate(A, pivots, width, *step, flush_subnormals, threads)
     core.lu_finish(A, pivots, width, threads)
@@ -46,7 +41,3 @@ class LU(Factor):
 
     def solve_in_place(self, B: Reals, run: Run) -> None:
         core.lu_substitute(self._factors, self._pivots, B, run.threads(30 * self.size * B.size))
-
-
-def solve(system: System, targets: Targets, run: Run) -> Solution:
-    return solve_directly(LU.of(system, run), system, targets, run)

@@ -9,49 +9,45 @@ import math
 
 import numpy as np
 
-from cykrr._operators.gram import System
-from cykrr._runtime.run import Run
+from cykrr._operators.gram import narrowed
 from cykrr._solvers import cg
-from cykrr._solvers.base import Solution, Targets
+from cykrr._solvers.base import Solution
 from cykrr._solvers.cholesky import Cholesky
-from cykrr._solvers.costs import Costs
-from cykrr._solvers.spectrum import Spectrum
+from cykrr._solvers.costs import Job, Passes
+from cykrr._solvers.spectrum import FLOAT32_CONDITION
 from cykrr._types import Array
 
-FEWEST_ITERATIONS = 3
-USUAL_ITERATIONS = 4
-MAX_ITERATIONS = 100
-PATIENCE = 8  # iterations that are always allowed, once the factor is paid for
-SAFE_CONDITION = 1e6  # at most six iterations, so a closer look would change nothing
 ROUNDING = 1e-8  # the factor's relative error, for each unit of the condition number
-USELESS_ERROR = 0.3  # of the factor; at about this, it breaks down
-BEST_ERROR = 1e-4
 DIGITS = 9.5  # that the iterations must gain
 
 
-def iterations(spectrum: Spectrum) -> float:
-    """A forecast: each iteration gains the digits that the float32 factor has right."""
-    condition = spectrum.condition()
-    if condition > SAFE_CONDITION:
-        condition = spectrum.likely_condition()
-    error = max(ROUNDING * condition, BEST_ERROR)
-    return round(1 + DIGITS / -math.log10(error)) if error < USELESS_ERROR else math.inf
+def _passes(job: Job, iterations: float) -> Passes:
+    """An iteration gains more digits than a float32 product has. One more pass fills the factor."""
+    return job.cg_passes(iterations + 1, job.memory("mixed_cg"), may_round=False)
 
 
-def solve(system: System, targets: Targets, run: Run, budget: float = math.inf) -> Solution:
+def cost(job: Job, iterations: float = cg.FEWEST_ITERATIONS) -> float:
+    steps = job.steps(iterations, 4 * job.n**2)
+    return job.factor(job.n, 4) + steps + _passes(job, iterations).cost
+
+
+def forecast(job: Job) -> float:
+    """The likely cost: each iteration gains the digits that the float32 factor has right."""
+    if (condition := job.spectrum.likely_condition()) > FLOAT32_CONDITION:
+        return math.inf
+    return cost(job, max(cg.FEWEST_ITERATIONS, 1 - DIGITS / math.log10(ROUNDING * condition)))
+
+
+def solve(job: Job, budget: float = math.inf) -> Solution:
     """Solve, but give up at about the cost `budget`."""
-    costs = Costs(system.gram, targets.values.shape[1], run)
-    limit = MAX_ITERATIONS
-    if budget < math.inf:
-        affordable = int(budget / (costs.mixed_cg(2) - costs.mixed_cg(1)) / 2)
-        limit = min(max(affordable, PATIENCE), MAX_ITERATIONS)
-    costs.prepare(costs.mixed_passes(USUAL_ITERATIONS))
-    factor = Cholesky.of(system, run, np.float32)
-    scale = system.scale[:, None]
+    passes, scale = _passes(job, cg.FEWEST_ITERATIONS + 1), job.system.scale[:, None]
+    job.system.gram.keep(passes.stored, job.run)
+    factor = Cholesky.of(job.system, job.run, np.float32)
 
     def precondition(R: Array) -> Array:
-        Z, size = cg.narrowed(scale * R, np.float32)
-        factor.solve_in_place(Z, run)
+        Z, size = narrowed(scale * R, np.float32)
+        factor.solve_in_place(Z, job.run)
         return scale * Z * size
 
-    return cg.solve("mixed_cg", system, targets, precondition, limit, run)
+    affordable = (budget - cost(job, 0)) / (cost(job, 1) - cost(job, 0))
+    return job.iterate("mixed_cg", precondition, affordable, passes)

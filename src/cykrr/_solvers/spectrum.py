@@ -16,10 +16,14 @@ from cykrr._types import Array
 SAMPLE_ROWS = 8  # enough to put the largest eigenvalue within a factor of about 1.5
 PATCH_ROWS = 96
 PATCH_TOLERANCE = 1e-10  # a smaller pivot is 0 as far as any shortcut is concerned
-FLOAT32_SCALES = 1e7  # beyond this, or its inverse, entries of A near the end of float32's range
+FLOAT32_CONDITION = 3e7  # at about this, a Cholesky factor in float32 breaks down
 NEARLY_DIAGONAL = 3  # a largest eigenvalue that needs hardly any preconditioner
 LOW_RANK_SHARE = 0.6  # of a patch's rows: a numerical rank that marks a fast decay
-PROBED_ROWS = 8  # of each neighbourhood that measures the screening
+
+
+def suits_float32(sizes: Array | float) -> bool:
+    """Whether the squares of these sizes, and sums of them, keep well within float32's range."""
+    return bool(np.all(np.abs(np.log2(sizes)) < np.finfo(np.float32).nmant))
 
 
 class Screening(NamedTuple):
@@ -40,7 +44,7 @@ class Spectrum:
         self._rows = np.abs(finite(basis.block(basis.rows[index], run))) * scale
         self._sums = self._rows.sum(axis=1) * scale[index]
         self.largest = 1 + float(np.sqrt(np.mean(self._sums**2)))
-        self.fits_float32 = 1 / FLOAT32_SCALES < scale.min() <= scale.max() < FLOAT32_SCALES
+        self.fits_float32 = suits_float32(scale)
         self._ridge = system.ridge * scale**2
 
     @cached_property
@@ -84,8 +88,8 @@ class Spectrum:
     def _screen(self, nearness: Array, size: int) -> tuple[float, float, float]:
         """Around one row: the logarithm of the variance, the gain, and the root of the coupling."""
         system, rng = self._system, self._run.rng()
-        near = largest(nearness, size + PROBED_ROWS)
-        probed = np.unique(np.linspace(0, len(near) // 4, PROBED_ROWS).astype(np.intp))
+        near = largest(nearness, size + SAMPLE_ROWS)
+        probed = np.unique(np.linspace(0, len(near) // 4, SAMPLE_ROWS).astype(np.intp))
         size = len(near) - len(probed)
         far = np.setdiff1d(rng.choice(system.size, size // 4), near)
         index = np.concatenate([np.delete(near, probed), near[probed], far])

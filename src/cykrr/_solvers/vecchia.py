@@ -10,11 +10,10 @@ G Gᵀ is summed over a few random orderings of the rows, whose errors partly ca
 import numpy as np
 
 from cykrr._operators.basis import row_bytes
-from cykrr._operators.gram import System
+from cykrr._operators.gram import System, narrowed
 from cykrr._operators.neighbourhoods import Neighbourhoods, end_to_end
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
-from cykrr._solvers import cg
 from cykrr._solvers.base import Indefinite
 from cykrr._types import Array, Index, Precision, Reals
 
@@ -66,7 +65,7 @@ class Vecchia:
     def __call__(self, R: Array) -> Array:
         """S G Gᵀ S R."""
         scale = self._system.scale[:, None]
-        V, size = cg.narrowed(scale * R, self._dtype)
+        V, size = narrowed(scale * R, self._dtype)
         sums = np.zeros((self._run.threads(), *R.T.shape))
         core.multiply_block_columns(self._columns, self._rows, V, sums)
         Z: Array = sums.sum(axis=0).T * scale * size

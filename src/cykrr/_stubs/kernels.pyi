@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -58,13 +59,7 @@ class DirectTiles(Tiles):
 
 class BlendTiles(DirectTiles):
     def __init__(
-        self,
-        formula: Formula,
-        X: Reals,
-        Z: Strips,
-        rough: Formula,
-        weight: float,
-        rough_weight: float,
+        self, formula: Formula, X: Reals, Z: Strips, second: Formula, weights: Sequence[float]
     ) -> None: ...
 
 class GradientTiles(Tiles):
@@ -87,11 +82,10 @@ class SparseTiles(Tiles):
         self, formula: Formula, X: SparseRows, Z: SparseRows, columns: Compressed
     ) -> None: ...
 
-class ScaledTiles(Tiles):
-    def __init__(self, source: Tiles, weight: float) -> None: ...
-
 class CombinedTiles(Tiles):
-    def __init__(self, source: Tiles, other: Tiles, weight: float, multiply: bool) -> None: ...
+    def __init__(
+        self, source: Tiles, weight: float, other: Tiles, other_weight: float, multiply: bool
+    ) -> None: ...
 
 class RoundedTiles(Tiles):
     def __init__(
@@ -104,13 +98,7 @@ def write_panel(
 ) -> None: ...
 def add_product(tiles: Tiles, V: Array, out: Array, threads: int) -> None: ...
 def add_symmetric_product(
-    sources: list[Tiles],
-    first: int,
-    V: Reals,
-    signed_cols: int,
-    out: Array,
-    threads: int,
-    summing: int,
+    sources: list[Tiles], first: int, V: Reals, signed_cols: int, out: Array, threads: int
 ) -> None: ...
 def add_residual_product(
     tiles: Tiles, weights: Array, V: Reals, R: Reals, out: Array, threads: int

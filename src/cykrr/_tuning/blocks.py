@@ -97,5 +97,5 @@ class Pool:
             size = -(-len(rows) // -(-len(rows) // size))  # all alike
         basis = space.basis(self.features(slice(None)))
         compact = Neighbourhoods(basis, self.run).blocks(rows, size)
-        parts += [rows[part] for part in islice(compact, count - len(parts))]
+        parts += islice(compact, count - len(parts))
         return [self.block(part) for part in parts if len(part) > 1]

@@ -11,7 +11,7 @@ import numpy as np
 
 from cykrr._data.validation import as_matrix, column_labels
 from cykrr._operators.basis import Basis, FunctionBasis, finite, stored_bytes
-from cykrr._operators.composite import EncodedBasis, ProductBasis, SumBasis
+from cykrr._operators.composite import EncodedBasis, ProductBasis, sum_basis
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows, TableLike
 from cykrr.kernels.interface import KernelInterface
@@ -208,7 +208,7 @@ def _as_factor(part: Kernel) -> str:
     return f"({part!r})" if isinstance(part, Composite) else repr(part._as_given())
 
 
-def _part_basis(part: Kernel, X: Rows) -> Basis:
+def _part_basis(part: Kernel, X: Rows) -> EncodedBasis:
     encoded = part._encoded(X)
     return EncodedBasis(X, part._basis(encoded), part._encoded, part._through_encoding)
 
@@ -261,7 +261,7 @@ class Sum(Composite):
         X = X if isinstance(active, slice) else X[active]
         used = [index for index, weight in enumerate(self.weights) if weight] or [0]
         bases = [_part_basis(self.parts[index], X) for index in used]
-        return SumBasis(bases, [self.weights[index] for index in used])
+        return sum_basis(bases, [self.weights[index] for index in used])
 
 
 @dataclass(frozen=True, repr=False)

@@ -80,7 +80,7 @@ def test_falls_through_when_rounding_is_in_the_way(iterating):
 def test_falls_through_when_too_slow(monkeypatch):
     monkeypatch.setattr(sketched_cg, "plan", lambda *_: sketched_cg.Plan(0.01, 3))
     model = KRRModel(n_centers=100).fit(X, y)
-    assert "after 4 passes" in model.fit_report_.abandoned[0]
+    assert "would not converge in 3 iterations" in model.fit_report_.abandoned[0]
     assert_array_equal(model.dual_coef_, model.set_params(solver="cholesky").fit(X, y).dual_coef_)
 
 

@@ -118,7 +118,7 @@ class Features:
 
     def whiten(self, K: Array, run: Run) -> Array:
         """Overwrite each row k with L⁻¹ k."""
-        core.solve_lower(self.lower, K.T, run.threads(K.size * self.size))
+        core.solve_triangle(self.lower, K.T, run.threads(K.size * self.size))
         return K
 
     def __call__(self, X: Rows, run: Run) -> Array:

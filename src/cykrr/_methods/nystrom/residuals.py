@@ -10,7 +10,11 @@ from cykrr._methods.nystrom.features import Columns, Features
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._solvers.acceptance import EPS
+from cykrr._solvers.base import Unsolved
+from cykrr._solvers.cg import Iterate, Preconditioner, dots
 from cykrr._types import Array, Reals
+
+MAX_ROUNDING = 5  # tolerances; from about 20, even two direct solves differ by half of one
 
 
 def _sums(
@@ -41,33 +45,48 @@ def _sums(
     return total
 
 
-class Residuals(NamedTuple):
-    """For the targets (y - offset) / unit."""
+class Normal(NamedTuple):
+    """The normal equations H θ = Φᵀ W (y - offset) / unit."""
 
     source: Source
     features: Features
     alphas: Array
-    offset: Array
-    unit: Array
+    scaling: tuple[Array, Array]  # the offset and the unit
 
-    def at(self, theta: Array, run: Run) -> tuple[Array, Array]:
-        """Φᵀ W y - H θ; and a random vector of the size and shape of its rounding error."""
-        features = self.features
-        sums = self._pass(theta, (self.offset, self.unit), run)
-        noise = np.random.default_rng(0).standard_normal((features.size, 1))
-        noise *= EPS * features.columns.largest()
-        noise[: features.columns.intercept] = 0
-        whitened = features.whiten(np.hstack([sums[:-1], noise]).T.copy(), run).T
-        return whitened[:, :-1] - self._penalty(theta), whitened[:, -1:] * np.sqrt(sums[-1])
+    def residual(self, theta: Array, run: Run, *, rounded: bool = False) -> tuple[Array, Array]:
+        """The residual, and Σ r². If `rounded`, y is 0 and the pass is in float32."""
+        features, scaling = self.features, None if rounded else self.scaling
+        sums = self.source.sum(
+            partial(_sums, features.columns, *features.split(theta), scaling), run
+        )
+        penalty = np.outer(features.ridge(1), self.alphas) * theta
+        return features.whiten(sums[:-1].T.copy(), run).T - penalty, sums[-1]
 
-    def rounded_product(self, P: Array, run: Run) -> Array:
-        """H P, from a pass in float32."""
-        sums = self._pass(P, None, run)
-        return self._penalty(P) - self.features.whiten(sums[:-1].T.copy(), run).T
 
-    def _pass(self, theta: Array, scaling: tuple[Array, Array] | None, run: Run) -> Array:
-        task = partial(_sums, self.features.columns, *self.features.split(theta), scaling)
-        return self.source.sum(task, run)
+class Descent(Iterate):
+    """Improves θ to an error of 1 in the H-norm, or to what rounding allows."""
 
-    def _penalty(self, theta: Array) -> Array:
-        return np.outer(self.features.ridge(1), self.alphas) * theta
+    def __init__(
+        self, normal: Normal, theta: Array, precondition: Preconditioner, drift: float, run: Run
+    ) -> None:
+        self._normal, self._run, features = normal, run, normal.features
+        R, squares = normal.residual(theta, run)
+        noise = EPS * features.columns.largest() * run.rng().standard_normal((1, features.size))
+        noise[:, : features.columns.intercept] = 0
+        rounding = features.whiten(noise, run).T * np.sqrt(squares)  # like the error in R
+        self._goal = np.maximum(dots(rounding, precondition(rounding)), 1)
+        if not self._goal.max() <= MAX_ROUNDING**2:
+            raise Unsolved("rounding would hide whether the tolerance is met")
+        super().__init__(theta, R, precondition, drift)
+
+    def errors(self, R: Array) -> Array:
+        return np.sqrt(np.abs(dots(R, self.precondition(R))) / self._goal)
+
+    def residual(self) -> Array:
+        return self._normal.residual(self.C, self._run)[0]
+
+    def product(self, P: Array, nearly_done: bool) -> tuple[Array, Array | None]:
+        """In float64, from the true residual at a trial point, so that R stays true."""
+        if self.drift:
+            return -self._normal.residual(P, self._run, rounded=True)[0], None
+        return self.R - self._normal.residual(self.C + P, self._run)[0], self.R

@@ -6,7 +6,6 @@ The sums are a sparse sign embedding (Nelson and Nguyên, "OSNAP", 2013).
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ lazy from scipy.sparse import csc_array
 from cykrr._data.source import Chunk
 from cykrr._methods.nystrom.equations import Equations
 from cykrr._methods.nystrom.features import Features
-from cykrr._methods.nystrom.residuals import Residuals
 from cykrr._operators.compiled import compressed
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
@@ -35,16 +33,16 @@ def _mixer(weights: Array, share: float, rng: np.random.Generator) -> Any:
     return csc_array((factors.ravel(), sums.ravel(), starts), (each * COPIES, count))
 
 
-def _of_chunk(
+def sketch(
     features: Features,
-    offset: Array,
-    unit: Array,
+    scaling: tuple[Array, Array],
     share: float,
     rounded: bool,
     chunk: Chunk,
     run: Run,
 ) -> Equations:
-    columns, size = features.columns, features.size
+    """For (y - offset) / unit, from this share of sums to rows; in float32 if `rounded`."""
+    columns, size, (offset, unit) = features.columns, features.size, scaling
     basis = columns.basis.rounded() if rounded else columns.basis
     dtype: Any = basis.dtype
     features = replace(features, lower=features.lower.astype(dtype, copy=False))
@@ -61,9 +59,3 @@ def _of_chunk(
         total.include(features.whiten(K, run), (S @ ((y - offset) / unit)).astype(dtype), run)
         del K, tiles  # before the next are made
     return Equations(np.asarray(total.left, float), np.asarray(total.right, float))
-
-
-def sketch(residuals: Residuals, share: float, rounded: bool, run: Run) -> Equations:
-    """The residuals' equations, from this share of sums to rows; in float32 if `rounded`."""
-    source, features, _, offset, unit = residuals
-    return source.sum(partial(_of_chunk, features, offset, unit, share, rounded), run)

@@ -1,15 +1,12 @@
 """Conjugate gradients on the normal equations, preconditioned by their sketch.
 
 A pass costs one kernel value for each row and centre, where forming the equations costs 2m flops.
-In float64, each pass measures the true residual at a trial point, so rounding never builds up
-unseen. Where the centres' matrix is well enough conditioned, the sketch and most passes are in
-float32, and a float64 pass replaces the residual before it drifts too far (van der Vorst and Ye,
-"Residual replacement strategies for Krylov subspace iterative methods", 2000). Only a float64
-residual can end the iteration.
+Where the centres' matrix is well enough conditioned, the sketch and most passes are in float32.
 """
 
 import math
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +14,7 @@ import numpy as np
 from cykrr._data.source import Source
 from cykrr._data.summary import Summary
 from cykrr._methods.nystrom.features import SQUARES, Features
-from cykrr._methods.nystrom.residuals import Residuals
+from cykrr._methods.nystrom.residuals import Descent, Normal
 from cykrr._methods.nystrom.sketch import sketch
 from cykrr._methods.state import alpha_groups
 from cykrr._operators.gram import System
@@ -25,8 +22,8 @@ from cykrr._runtime.run import Run
 from cykrr._solvers import FitReport, Solution, costs
 from cykrr._solvers.acceptance import backward_errors
 from cykrr._solvers.base import Unsolved
-from cykrr._solvers.cg import Preconditioner, dots, ratio
 from cykrr._solvers.cholesky import Cholesky
+from cykrr._solvers.spectrum import suits_float32
 from cykrr._types import Array
 
 NAME = "sketched_cg"
@@ -34,27 +31,16 @@ NAME = "sketched_cg"
 # For the root of the sum of all rows' squared errors, relative to the deviation of y. That bounds
 # each training row's error; on real data, the worst new row's was 3 to 100 times smaller.
 TOLERANCE = 1e-6
-MAX_ROUNDING = 5  # tolerances; from about 20, even two direct solves differ by half of one
-STALL = 0.5  # of the error three passes earlier
 
 MAX_DRIFT = 0.02  # of a float32 product; at 0.03, iterations were seen to stall
-WEIGHT_RANGE = 1e6  # of the mean weight about 1, within which sums of squares fit float32
 ROUNDED_COST = 0.6  # of the sketch and the passes, when all but a few are in float32
-FIRST_ERROR = 0.3  # the noise in a row, as a share of the deviation of y
-
 SKETCH_FLOPS = 40  # adding a kernel value to its sums
-PRODUCT_FLOPS = 6  # multiplying a kernel value by one target, both ways
-PASS_FLOPS = 1e8  # the Python around one pass
 
 
 class Plan(NamedTuple):
     share: float  # sums in the sketch, for each row
     limit: int  # passes that would cost as much as the direct solve
-    drift: float = math.inf  # the likely relative error of a float32 product
-
-    @property
-    def is_rounded(self) -> bool:
-        return self.drift < MAX_DRIFT
+    drift: float = 0  # the likely relative error of a product in float32; 0 for float64
 
 
 def _drift(features: Features, n: int, alpha: float) -> float:
@@ -80,17 +66,17 @@ def plan(source: Source, n: int, features: Features, alphas: Array, run: Run) ->
     factors = len(set(alphas.tolist())) * costs.memory("cholesky", m, 0)
     if not run.fits(factors + 8 * m * (m * (SQUARES - 1) + 12 * targets)):
         return None
-    visit = n * (m * basis.flops + source.row_flops) + PASS_FLOPS
+    visit = n * (m * basis.flops + source.row_flops) + costs.Prices().step
     direct = visit + 2 * n * m * (m + targets)
-    one_pass = visit + n * m * (PRODUCT_FLOPS * min(targets, 4) + 4 * max(targets - 4, 0))
-    is_quicker = basis.rounded().flops < basis.flops
-    drift = _drift(features, n, alphas.min()) if is_quicker else math.inf
+    one_pass = visit + 4 * n * m * (targets + 1)
+    drift = _drift(features, n, alphas.min())
+    drift *= drift < MAX_DRIFT and basis.rounded().flops < basis.flops
 
     def cost(sums: float) -> float:
         rate = math.sqrt(m / sums)
-        passes = 1 + math.log(TOLERANCE / (FIRST_ERROR * rate * math.sqrt(n))) / math.log(rate)
+        passes = math.log(TOLERANCE / math.sqrt(n)) / math.log(rate)
         work = visit + n * m * SKETCH_FLOPS + 2 * sums * m**2 + passes * one_pass
-        return ROUNDED_COST * work if drift < MAX_DRIFT else work
+        return ROUNDED_COST * work if drift else work
 
     sums = min((4 * m * 1.5**step for step in range(20)), key=cost)
     return Plan(sums / n, math.ceil(direct / one_pass), drift) if cost(sums) < direct else None
@@ -104,60 +90,11 @@ def _tolerance(summary: Summary, features: Features, alphas: Array) -> Array:
     return np.asarray(np.where(tolerance > 0, tolerance, 1))
 
 
-def _iterate(
-    residuals: Residuals, precondition: Preconditioner, theta: Array, plan: Plan, run: Run
-) -> tuple[Array, int]:
-    """Improve θ in place, to an error of 1. Returns its residual, and the number of passes."""
-    R, rounding = residuals.at(theta, run)
-    goal = np.maximum(dots(rounding, precondition(rounding)), 1)
-    if not goal.max() <= MAX_ROUNDING**2:
-        raise Unsolved("rounding would hide whether the tolerance is met")
-
-    def errors(R: Array) -> Array:
-        """R·Z is about the squared H-norm of the error."""
-        return np.sqrt(np.abs(dots(R, precondition(R))) / goal)
-
-    P, error = precondition(R), errors(R)
-    verified = error.max()  # when R last came from a float64 pass
-    passes = 1
-    history: list[float] = []
-    for _ in run.track(range(plan.limit), "conjugate gradients", ends_early=True):
-        history.append(error.max())
-        if history[-1] <= 1:
-            return R, passes
-        if len(history) > 3 and not history[-1] < STALL * history[-4]:
-            break
-        is_rounded = plan.is_rounded
-        if is_rounded:
-            HP = residuals.rounded_product(P, run)
-        else:
-            HP = R - residuals.at(theta + P, run)[0]
-        passes += 1
-        curvature, open_ = dots(P, HP), error > 1
-        if not np.all(curvature[open_] > 0):
-            break
-        step = ratio(dots(R, P), curvature, open_)
-        theta += step * P
-        R -= step * HP
-        error = errors(R)
-        if is_rounded and error.max() <= max(1, plan.drift * verified):
-            drifted, R = R, residuals.at(theta, run)[0]
-            passes += 1
-            plan = plan._replace(drift=errors(R - drifted).max() / verified)
-            error = errors(R)
-            verified = error.max()
-        Z = precondition(R)
-        P = Z - ratio(dots(Z, HP), curvature, open_) * P
-    raise Unsolved(f"after {passes} passes, the error was {error.max():.2g} tolerances")
-
-
-def _solve(residuals: Residuals, plan: Plan, run: Run) -> Solution:
-    equations = sketch(residuals, plan.share, plan.is_rounded, run)
+def _solve(normal: Normal, plan: Plan, run: Run) -> Solution:
+    source, features, alphas, scaling = normal
+    equations = source.sum(partial(sketch, features, scaling, plan.share, plan.drift > 0), run)
     gram, right = equations.gram(run), equations.right
-    systems = [
-        (System(gram, residuals.features.ridge(alpha)), targets)
-        for alpha, targets in alpha_groups(residuals.alphas)
-    ]
+    systems = [(System(gram, features.ridge(alpha)), some) for alpha, some in alpha_groups(alphas)]
     factors = [(Cholesky.of(system, run), targets) for system, targets in systems]
 
     def precondition(R: Array) -> Array:
@@ -166,14 +103,14 @@ def _solve(residuals: Residuals, plan: Plan, run: Run) -> Solution:
             Z[:, targets] = factor.solve(R[:, targets], run)
         return Z
 
-    theta = precondition(right)
-    R, passes = _iterate(residuals, precondition, theta, plan, run)
+    descent = Descent(normal, precondition(right), precondition, plan.drift, run)
+    descent.converge(plan.limit, run)
     error = 0.0
     for system, targets in systems:
-        some = [np.asfortranarray(each[:, targets]) for each in (R, theta, right)]
+        some = [np.asfortranarray(each[:, targets]) for each in (descent.R, descent.C, right)]
         system.product(some[1], run)  # measures the system's norm
         error = max(error, float(backward_errors(system, *some).max()))
-    return Solution(theta * residuals.unit, FitReport(NAME, passes, None, error))
+    return Solution(descent.C * scaling[1], FitReport(NAME, 1 + descent.iterations, None, error))
 
 
 def solve(
@@ -181,9 +118,8 @@ def solve(
 ) -> Solution:
     """θ, for y less its mean if there is an intercept; or `Unsolved`."""
     offset = summary.y.mean * features.columns.intercept
-    residuals = Residuals(source, features, alphas, offset, _tolerance(summary, features, alphas))
-    mean_weight = summary.y.weight / summary.size
-    if plan.is_rounded and 1 / WEIGHT_RANGE < mean_weight < WEIGHT_RANGE:
+    normal = Normal(source, features, alphas, (offset, _tolerance(summary, features, alphas)))
+    if plan.drift and suits_float32(summary.y.weight / summary.size):
         with suppress(Unsolved):
-            return _solve(residuals, plan, run)
-    return _solve(residuals, plan._replace(drift=math.inf), run)
+            return _solve(normal, plan, run)
+    return _solve(normal, plan._replace(drift=0), run)
