@@ -59,25 +59,36 @@ class Holdout:
 predictions = latents
 
 
+def _by_fold(folds: Array | Index) -> tuple[Index, Index]:
+    """The positions in order of their folds, and where each fold starts and the last one ends."""
+    order = np.argsort(folds, kind="stable")
+    return order, np.append(np.unique(folds[order], return_index=True)[1], len(order))
+
+
+def fold_residuals(state: State, folds: Array | Index, run: Run) -> Array:
+    """(active rows, targets), each held out with the others that have its number in `folds`."""
+    order, starts = _by_fold(folds)
+    residuals = np.empty((len(order), len(state.alphas)))
+    for alpha, targets in state.groups():
+        residuals[:, targets] = state.posterior(alpha, targets, run).fold_residuals(order, starts, run)
+    return residuals[order.argsort()]
+
+
 def own_holdout(state: State, run: Run) -> Holdout:
     """For a model that no search has scored. Copies of a row are held out together."""
     if state.sample is not None:
         return _from_sample(state, run)
     data = state.require_training()
     groups = copy_numbers(data)
-    active = np.arange(len(data.y))[data.active]
+    active = np.flatnonzero(data.row_weights)
     numbers = active if groups is None else groups[active]
     if numbers.min() == numbers.max():
         raise ValueError("held-out errors need at least 2 distinct rows of positive weight")
-    order = np.argsort(numbers, kind="stable")
-    starts = np.append(np.unique(numbers[order], return_index=True)[1], len(order))
+    order, starts = _by_fold(numbers)
     size = state.method.rank(data) + np.diff(starts).max()
     if len(active) <= EXACT_ROWS and run.fits(8 * size**2):
-        held = data.y[active[order]]
-        for alpha, targets in state.groups():
-            posterior = state.posterior(alpha, targets, run)
-            held[:, targets] -= posterior.fold_residuals(order, starts, run)
-        return Holdout(data, active[order], starts, held, groups=groups)
+        held = data.y[active] - fold_residuals(state, numbers, run)
+        return Holdout(data, active[order], starts, held[order], groups=groups)
 
     chosen = np.zeros(len(starts) - 1, bool)
     share = min(HELD_SHARE, HELD_ROWS / len(active))

@@ -8,9 +8,11 @@ from numbers import Real
 
 import numpy as np
 
+from cykrr._data.power import Power
 from cykrr._data.validation import as_floats, is_dask
 from cykrr._fitted.calibration import calibration_of
 from cykrr._fitted.prediction import for_each_batch
+from cykrr._fitted.support import Support, warn_if_outside
 from cykrr._fitted.variance import FunctionVariance, Leverage
 from cykrr._methods.state import State
 from cykrr._runtime.run import Run
@@ -30,21 +32,41 @@ def _check_count(state: State, count: int, levels: Array) -> None:
         )
 
 
+def _untransformed(power: Power, quantiles: Array, centre: Array, levels: Array) -> Array:
+    """Past its `most`, a power is straightened. The upper quantiles allow that it bends on."""
+    excess = np.maximum(power.quantile(centre) - power.most, 0) * np.less(power.exponent, 1)
+    found = power.quantile(quantiles.mT) + excess[:, None] * np.maximum(2 * levels - 1, 0)[:, None]
+    return np.asarray(np.minimum(found, power.ceiling)).mT
+
+
 def _quantiles(state: State, X: Input, run: Run, first_row: int = 0, *, levels: Array) -> Output:
     calibration, cache = calibration_of(state, run), state.cache
     if "variance" not in cache:
         leverage = Leverage(calibration.mean, calibration.whitening)
         cache["variance"] = FunctionVariance(state, leverage, float(calibration.weight), run)
-    scores = calibration.quantiles(levels)
+    if "support" not in cache:
+        cache["support"] = Support(state)
+    scores = calibration.quantiles(np.append(0.5, levels))
+    median, steps = scores[:, :1], np.abs(scores[:, 1:] - scores[:, :1])
+    outside = []
 
     def compute(rows: Rows) -> Array:
         centre = state.latent(rows, run)
         variance = cache["variance"](state.space.encode(rows), run)
-        found = centre[..., None] + calibration.scales(rows, centre, variance)[..., None] * scores
-        return state.transform.quantile(found.mT).mT if state.transform else found
+        scales = calibration.scales(rows, centre, variance)[..., None]
+        least, counts = cache["support"].spreads(state, rows, levels, run)
+        outside.append(counts)
+        spreads = np.sign(levels - 0.5) * np.maximum(scales * steps, least)
+        found: Array = centre[..., None] + scales * median + spreads
+        return _untransformed(state.transform, found, centre, levels) if state.transform else found
 
+    table, single = state.layout.queries(X, lazy=True)
     flops, size = state.function.row_cost()
-    return for_each_batch(state, X, compute, flops, size + 32 * scores.size, run, first_row)
+    found = for_each_batch(state, table, compute, flops, size + 48 * steps.size, run, first_row)
+    if len(found):
+        independent = state.n_rows / calibration.dependence.max()
+        warn_if_outside(state, np.sum(outside, axis=0), len(found), independent)
+    return found[0] if single else found
 
 
 def predict_quantiles(state: State, X: Input, quantiles: Input, run: Run) -> Output:
