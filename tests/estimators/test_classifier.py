@@ -7,8 +7,10 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
-from sklearn.metrics import log_loss
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+from sklearn.datasets import load_breast_cancer, load_iris
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.model_selection import KFold, StratifiedGroupKFold, StratifiedKFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import cykrr
@@ -62,7 +64,7 @@ def test_labels_that_are_noise_get_their_shares():
 
 def test_the_link_undoes_a_distortion():
     _, labels, truth = draw(5000)
-    link = Link.fit(0.3 * (2 * truth - 1), labels, np.ones(5000))
+    link, _ = Link.fit(0.3 * (2 * truth - 1), labels, np.ones(5000))
     assert np.abs(softmax(link.logits(0.3 * (2 * truth - 1)), axis=1) - truth).mean() < 0.05
 
 
@@ -126,6 +128,51 @@ def test_folds_see_the_classes():
     expected = quick(cv=list(splitter.split(rows, labels, groups))).fit(rows, labels)
     found = quick(cv=splitter).fit(rows, labels, groups=groups)
     assert_allclose(found.cv_predictions_, expected.cv_predictions_)
+
+
+def test_a_split_that_hides_a_class_is_refused():
+    rows, labels = load_iris(return_X_y=True)
+    names = np.array(["setosa", "versicolor", "virginica"])[labels]
+    for cv in (KFold(3), KFold(3).split(rows), [(np.arange(60, 140), np.arange(60))]):
+        with pytest.raises(ValueError, match=r"hides the class 'setosa'.*stratified"):
+            quick(cv=cv).fit(rows, names)
+    names[0] = "unique"
+    assert quick(cv=3).fit(rows, names).score(rows, names) > 0.9
+
+
+def test_classes_that_nearly_separate_do_not_overfit_the_scales():
+    rows, labels = load_breast_cancer(return_X_y=True)
+    ours, overfitted = (
+        log_loss(labels[::2], model.fit(rows[1::2], labels[1::2]).predict_proba(rows[::2]))
+        for model in (KRRClassifierCV(), KRRClassifierCV(per_feature=True))
+    )
+    assert ours < 0.85 * overfitted
+
+
+def test_a_rare_class_is_ranked_as_well_as_by_logistic_regression():
+    rng, gaps = np.random.default_rng(0), []
+    for rows in rng.normal(size=(4, 5000, 5)):
+        labels = rng.random(5000) < expit(1.5 * rows[:, 0] - 4)
+        ours, peer = (
+            roc_auc_score(
+                labels[500:], model.fit(rows[:500], labels[:500]).decision_function(rows[500:])
+            )
+            for model in (KRRClassifierCV(), LogisticRegression())
+        )
+        gaps.append(peer - ours)
+    assert np.mean(gaps) < 0.015
+
+
+def test_a_very_rare_class_gets_the_probabilities_of_logistic_regression():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(16_000, 3))
+    labels = rng.random(16_000) < expit(1.5 * rows[:, 0] - 7.5)
+    ours, peer = (
+        model.fit(rows[:8000], labels[:8000]).predict_proba(rows[8000:])[:, 1]
+        for model in (KRRClassifierCV("linear"), LogisticRegression())
+    )
+    assert 0.5 < np.quantile(ours, 0.999) / np.quantile(peer, 0.999) < 2
+    assert roc_auc_score(labels[8000:], ours) > roc_auc_score(labels[8000:], peer) - 0.02
 
 
 def test_validation_rows_calibrate():

@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -346,3 +347,47 @@ def test_folds_of_any_sizes_equal_refits(params, monkeypatch):
         found = model.fit(X, y)._state.posterior(0.1, slice(None), run)
         residuals = found.fold_residuals(rows, starts, run)
     assert_allclose(residuals[:, 0], y[rows] - np.concatenate(held), atol=1e-10)
+
+
+def wave(X):
+    return np.sin(6 * X[:, 0]) * np.cos(4 * X[:, 1])
+
+
+def grid(*counts):
+    return np.array(list(product(*(np.linspace(0, 1, count) for count in counts))))
+
+
+@pytest.mark.parametrize("counts", [(3, 30), (4, 50), (12, 12)])
+def test_widths_grow_between_the_levels_of_a_grid(counts, tmp_path):
+    X, new = grid(*counts), np.random.default_rng(0).random((1000, 2))
+    model = KRRModelCV().fit(X, wave(X))
+    assert covered(model, new, wave(new)).mean() > 0.8
+    on_level, near, midway = widths(model, np.c_[[0, 0.1, 0.5], [0.0] * 3] / (counts[0] - 1))
+    assert on_level < near < midway
+    model.save(tmp_path / "model")
+    assert_allclose(widths(load(tmp_path / "model"), new[:9]), widths(model, new[:9]), rtol=1e-3)
+
+
+def test_a_dense_noisy_grid_costs_no_width():
+    rng = np.random.default_rng(0)
+    X = grid(15, 15)
+    model = KRRModelCV().fit(X, rng.normal(wave(X), 0.1))
+    assert widths(model, rng.random((200, 2))).mean() == pytest.approx(2 * 1.645 * 0.1, rel=0.2)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("noise", [0, 0.02])
+def test_later_dates_get_wider_intervals_and_a_warning(noise):
+    pd = pytest.importorskip("pandas")
+    days = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=600)})
+    y = np.random.default_rng(0).normal(np.exp(np.arange(600) / 300), noise)
+    model = KRRModelCV().fit(days[:400], y[:400])
+    with pytest.warns(UserWarning, match="of these 200 rows lie outside .* column 'day'"):
+        later = widths(model, days[400:])
+    assert later[-1] > later[100] > 1.5 * widths(model, days[:400]).max()
+
+
+@pytest.mark.filterwarnings("error")
+def test_rows_from_the_same_long_tailed_source_draw_no_warning():
+    for X in np.random.default_rng(0).lognormal(size=(10, 1100, 8)):
+        assert widths(smooth().fit(X[:100], X[:100, 0]), X[100:]).min() > 0

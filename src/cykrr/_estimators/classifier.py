@@ -1,11 +1,13 @@
 """Classification by one tuned regression for all classes, with calibrated probabilities."""
 
+import math
 from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+lazy from scipy.special import softmax
 lazy from sklearn.utils import ClassifierTags
 
 from cykrr._data.classes import Classes, as_class_labels
@@ -13,14 +15,17 @@ from cykrr._data.validation import as_floats, as_weights, is_dask
 from cykrr._data.warp import Warp
 from cykrr._estimators.attributes import not_fitted
 from cykrr._estimators.base import Regressor
-from cykrr._estimators.class_splits import class_splits
+from cykrr._estimators.class_splits import check_hidden, class_splits
 from cykrr._estimators.cv import KernelLike, KRRModelCV, Switch
 from cykrr._estimators.params import Params
-from cykrr._estimators.probabilities import Link, log_softmax
+from cykrr._estimators.probabilities import Link
 from cykrr._fitted import storage
 from cykrr._types import Array, FilePath, Index, Seed, TableLike
 from cykrr.errors import ShapeMismatchError
 from cykrr.kernels import PerTargetSum
+
+ROWS_PER_SCALE = 10  # of the rarest class; logistic regression asks as many for each slope
+SLIGHT = 0.03  # of the log loss: so small an allowance for tuning is not worth two more searches
 
 
 class Fitted(NamedTuple):
@@ -45,7 +50,7 @@ class KRRClassifierCV(Params):
         Multiplies the weight of each class's rows; "balanced" gives each class the same total.
         The probabilities are then those of a population with these weights.
     kernel, gammas, alphas, cv, scoring, pct_close, per_feature, alpha_per_target, fit_intercept, \
-standardize, encode, solver, n_centers, max_memory, n_threads, random_state, progress
+standardize, encode, warp, solver, n_centers, max_memory, n_threads, random_state, progress
         As for `KRRModelCV`. `scoring` applies to the targets of ±1.
 
     Examples
@@ -142,21 +147,34 @@ standardize, encode, solver, n_centers, max_memory, n_threads, random_state, pro
             by_class = classes.weights(self.class_weight, codes, weights)
             weights = weights * by_class[codes]
 
-        held_codes, held_weights, held_rows = codes, weights, None
+        targets, held_codes, held_weights, held_rows = classes.targets(codes), codes, weights, None
         if validation is not None:
             held_codes = _validation_codes(validation, classes)
             held_weights = by_class[held_codes]
             held_rows = validation[0], classes.targets(held_codes)
 
         # Indicators of classes have no skew to mend, and a rare class is no outlier.
-        search = KRRModelCV(
-            **{name: getattr(self, name, None) for name in KRRModelCV().get_params()}
-        )
-        search.set_params(cv=class_splits(self.cv, codes, weights, groups))
-        search.fit(X, classes.targets(codes), weights, groups=groups, validation=held_rows)
-        self._fitted = Fitted(
-            search, classes, _calibrate(search, classes, held_codes, held_weights)
-        )
+        params = {name: getattr(self, name, None) for name in KRRModelCV().get_params()}
+        if validation is None:
+            params["cv"] = class_splits(self.cv, codes, weights, groups)
+
+        def tuned(**more: Any) -> tuple[Fitted, float, float]:
+            search = KRRModelCV(**params | more)
+            search.fit(X, targets, weights, groups=groups, validation=held_rows)
+            if folds := search._found.folds:
+                check_hidden(folds, classes, codes)
+            link, loss = _calibrate(search, classes, held_codes, held_weights)
+            return Fitted(search, classes, link), loss, math.log(search._found.optimism)
+
+        # The few rows that lie between classes may not be enough to set a scale for each feature.
+        # Akaike's criterion, on the log loss, then weighs kernels with one scale or none.
+        fitted, loss, allowance = tuned()
+        is_open = self.kernel == self.per_feature == self.warp == "auto"
+        rarest, features = np.bincount(codes[codes >= 0]).min(), fitted.regression.n_features_in_
+        if is_open and allowance > SLIGHT * loss and rarest < ROWS_PER_SCALE * features:
+            rivals = [tuned(kernel=each, per_feature=False) for each in ("laplacian", "linear")]
+            fitted = min((fitted, loss + allowance), *rivals, key=lambda each: each[1])[0]
+        self._fitted = fitted
         return self
 
     @property
@@ -212,7 +230,7 @@ standardize, encode, solver, n_centers, max_memory, n_threads, random_state, pro
         ndarray of shape (m, classes)
             In the order of `classes_`.
         """
-        return np.exp(log_softmax(self._logits(X)))
+        return softmax(self._logits(X), axis=-1)
 
     def decision_function(self, X: TableLike) -> Array:
         """Give the logits, whose softmax is `predict_proba`.
@@ -270,10 +288,16 @@ standardize, encode, solver, n_centers, max_memory, n_threads, random_state, pro
     @classmethod
     def _from_saved(cls, regression: Regressor, record: dict[str, Any]) -> Self:
         classes = Classes.from_json(record)
+        record = {"floors": [0.1] * len(classes)} | record  # as version 2 had them
         link = Link(*(as_floats(np.array(record[name]), name) for name in Link._fields))
         n_targets = len(classes) if len(classes) > 2 else 1
-        shapes = link.slopes.shape, link.biases.shape, np.size(regression.intercept_)
-        if shapes != ((2,), (len(classes),), n_targets):
+        shapes = (
+            link.slopes.shape,
+            link.biases.shape,
+            link.floors.shape,
+            np.size(regression.intercept_),
+        )
+        if shapes != ((2,), (len(classes),), (len(classes),), n_targets):
             raise ValueError("its classes do not match its targets")
         params, weights = regression.get_params(), record["class_weight"]
         if isinstance(weights, list):
@@ -300,7 +324,7 @@ standardize, encode, solver, n_centers, max_memory, n_threads, random_state, pro
         regression, _, link = self._state
         if not isinstance(regression, KRRModelCV):
             raise AttributeError("a model file does not keep cv_predictions_")
-        return np.exp(log_softmax(link.logits(regression.cv_predictions_)))
+        return softmax(link.logits(regression.cv_predictions_), axis=1)
 
     best_params_ = _of_regression("best_params_", "The chosen `KRRModel` for the targets of ±1.")
     cv_results_ = _of_regression("cv_results_", "The candidates, scored on the targets of ±1.")
@@ -334,10 +358,14 @@ def _validation_codes(validation: tuple[TableLike, ArrayLike], classes: Classes)
     return codes
 
 
-def _calibrate(search: KRRModelCV, classes: Classes, codes: Index, weights: Array | None) -> Link:
+def _calibrate(
+    search: KRRModelCV, classes: Classes, codes: Index, weights: Array | None
+) -> tuple[Link, float]:
     weights = np.ones(len(codes)) if weights is None else weights
     targets = classes.targets(codes)
     # Scales that were learnt from these rows flatter their held-out values.
     values = targets + search._found.optimism * (search.cv_predictions_ - targets)
     used = (weights > 0) & ~np.isnan(values).reshape(len(codes), -1).any(axis=1)
+    if not used.any():
+        raise ValueError("no held-out row has a positive weight, so nothing can be calibrated")
     return Link.fit(values[used], codes[used], weights[used])

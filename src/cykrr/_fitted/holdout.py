@@ -70,7 +70,9 @@ def fold_residuals(state: State, folds: Array | Index, run: Run) -> Array:
     order, starts = _by_fold(folds)
     residuals = np.empty((len(order), len(state.alphas)))
     for alpha, targets in state.groups():
-        residuals[:, targets] = state.posterior(alpha, targets, run).fold_residuals(order, starts, run)
+        residuals[:, targets] = state.posterior(alpha, targets, run).fold_residuals(
+            order, starts, run
+        )
     return residuals[order.argsort()]
 
 

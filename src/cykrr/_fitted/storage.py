@@ -119,7 +119,7 @@ def write(saved: Saved, file: BinaryIO, keep_rows: bool = False) -> None:
     state = _with_findings(saved, keep_rows)
     columns, outliers = state.layout.columns, saved.params.get("outliers")
     params = saved.params | {"outliers": outliers and {int(k): v for k, v in outliers.items()}}
-    novelties = state.space.warp, state.transform, state.calibration, outliers
+    novelties = state.space.warp, state.transform, state.calibration, outliers, saved.classes
     is_new = any(novelties) or (columns and columns.needs_version_3)
     arrays = {
         "alphas": state.alphas,

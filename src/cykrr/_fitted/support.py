@@ -96,14 +96,16 @@ class Support:
     def _measured(self, state: State, feature: int, run: Run) -> tuple[Array, Array, int]:
         if self._sample is None:
             rows = np.flatnonzero(state.require_training().row_weights)
-            self._sample = refit(state, np.random.default_rng(0).permutation(rows)[SAMPLE_ROWS:], run)
+            self._sample = refit(
+                state, np.random.default_rng(0).permutation(rows)[SAMPLE_ROWS:], run
+            )
         if feature not in self._errors:
             self._errors[feature] = _slab_errors(self._sample, feature, run)
         return self._errors[feature]
 
 
 def warn_if_outside(state: State, outside: Index, count: int, independent: float) -> None:
-    """Of m new rows from the same source, k pass the largest of n with odds under (m / (m + n))ᵏ."""
+    """Of m rows from the same source, k pass the largest of n with odds under (m / (m + n))ᵏ."""
     if not outside.any():
         return
     feature = int(outside.argmax())
