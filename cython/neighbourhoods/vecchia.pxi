@@ -37,9 +37,7 @@ def make_block_columns(
 ):
     """Make each neighbourhood's block column. False if a matrix is not positive definite."""
     cdef Py_ssize_t index, size = columns.shape[2], step = round_up(size, STRIP)
-    # An odd number of cache lines per column spreads a row over all the cache's sets.
-    cdef Py_ssize_t lead = (ceil_div(size * sizeof(real), CACHE_LINE) | 1) * CACHE_LINE
-    cdef Scratch factors = Scratch(threads, size * lead // sizeof(double))
+    cdef Scratch factors = Scratch(threads, size * square_in(NULL, size, False).col_step)
     cdef Scratch memory = Scratch(
         threads, max(room_for(tiles, min(tiles.height, size), size), columns.shape[1] * size)
     )
@@ -48,10 +46,7 @@ def make_block_columns(
     cdef Matrix L
     for index in prange(sizes.shape[0], nogil=True, num_threads=threads, schedule="dynamic"):
         mode = flush_subnormals(True)
-        L = Matrix(
-            factors.part(threadid()), sizes[index], sizes[index], 1, lead // sizeof(real),
-            real is float,
-        )
+        L = square_in(factors.part(threadid()), sizes[index], real is float)
         failures += not factor_neighbourhood(
             tiles, index * step, &diagonal[0], &scale[0], L, memory.part(threadid())
         )

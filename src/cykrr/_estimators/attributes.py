@@ -72,7 +72,12 @@ class Attributes(Params):
     @property
     def X_fit_(self) -> Rows:
         """The training rows, or Nyström's centres, in the caller's units and read-only."""
-        X = self._state.require_expansion().rows
+        state = self._state
+        X = (
+            state.require_training().X
+            if state.method.n_neighbors
+            else state.require_expansion().rows
+        )
         if not isinstance(X, np.ndarray):
             return X.copy()
         view = X.view()

@@ -51,6 +51,9 @@ class KRRModel(Regressor):
         Or "lu", "cholesky", "mixed_cg", "lowrank_cg" or "vecchia_cg". All are exact.
     n_centers : int, optional
         Approximate by Nyström's method, with this many centres.
+    n_neighbors : int, optional
+        Approximate each prediction by an exact fit to this many rows around it, at a cost that is
+        linear in the rows. With `n_centers` too, the neighbours correct the Nyström fit.
     max_memory : float or str, optional
         Working memory, in bytes or as text such as "2GB". By default, most of what is free.
     n_threads : int, optional
@@ -103,6 +106,7 @@ class KRRModel(Regressor):
         outliers: Outliers | None = None,
         solver: str = "auto",
         n_centers: int | None = None,
+        n_neighbors: int | None = None,
         max_memory: float | str | None = None,
         n_threads: int | None = None,
         random_state: Seed = 0,
@@ -119,6 +123,7 @@ class KRRModel(Regressor):
         self.outliers = outliers
         self.solver = solver
         self.n_centers = n_centers
+        self.n_neighbors = n_neighbors
         self.max_memory = max_memory
         self.n_threads = n_threads
         self.random_state = random_state

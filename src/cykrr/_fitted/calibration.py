@@ -161,7 +161,8 @@ def calibrate(
     state.cache["variance"] = function_variance = FunctionVariance(state, leverage, weight, run)
     variance = function_variance.held_out(state, holdout, chosen, run)
     noise = function_variance.noise
-    if state.method.n_centers:  # what centres cannot span is spread over all rows, centres too
+    if state.method.n_centers and not state.method.n_neighbors:
+        # What centres cannot span is spread over all rows, centres too.
         noise = noise + np.median(variance, axis=0)
     scores = residuals / np.sqrt(variance + noise)
     dependence = _dependence(scores, holdout.clusters(chosen))

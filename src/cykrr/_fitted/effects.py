@@ -148,12 +148,15 @@ def _means(
             shares = weights[rows] / weights[rows].sum()
             for part in run.batches(len(rows), 4 * influence.flops, 128 * width, "effects"):
                 *ends, distance = change(X[rows[part]])
-                yield (j, shares[part], distance), np.vstack(ends)
+                anchors = 2 * [X[rows[part]]] if np.ndim(distance) else ends  # a slope has one
+                yield (j, shares[part], distance), np.c_[np.vstack(ends), np.vstack(anchors)]
 
-    def evaluate(rows: Array) -> Array:
+    def evaluate(pairs: Array) -> Array:
         """The fit, and the functions whose changes are wanted: the basis, the features and 1."""
+        rows, anchors = (half.copy() for half in np.hsplit(pairs, 2))
+        latent = state.method.latent_beside(state, rows, anchors, run)
         basis = influence.values(state.space.encode(rows), run)
-        return np.hstack([state.latent(rows, run), basis, rows, np.ones((len(rows), 1))])
+        return np.hstack([latent, basis, rows, np.ones((len(rows), 1))])
 
     effects: list[list[Array]] = [[] for _ in samples]
     moves, means = np.zeros((2, len(samples), width))

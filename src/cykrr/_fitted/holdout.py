@@ -8,14 +8,17 @@ from cykrr._data.copies import copy_numbers
 from cykrr._data.problem import Problem
 from cykrr._data.validation import Data, as_rows
 from cykrr._fitted.prediction import latents
+from cykrr._methods.neighbours.function import local_sum
+from cykrr._methods.neighbours.posterior import LeafFits
 from cykrr._methods.primal import Primal
-from cykrr._methods.state import Settings, State
+from cykrr._methods.state import SAMPLE_ROWS, Settings, State
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows
 
 EXACT_ROWS = 4000  # up to here, every row is held out in turn, from one factorisation
 HELD_SHARE = 1 / 8  # of more rows, for a second fit
 HELD_ROWS = 2000  # put a 90% interval's coverage within 0.7%, as a standard error
+SCOUTED_LEAVES = 256  # from which a model with neighbours holds out rows
 SLIGHT_LEVERAGE = 0.01  # a bound as low as this serves in place of the leverages
 
 
@@ -30,6 +33,7 @@ class Holdout:
     trains: list[Index] | None = None
     groups: Index | None = None  # a number for each row of `data`, shared by dependent rows
     is_validation: bool = False
+    variances: Array | None = None  # like `predictions`, if they came with them
 
     def features(self, rows: Index | slice) -> Rows:
         """Some rows of `data.X`, which under Nyström is still the caller's own table."""
@@ -82,6 +86,8 @@ def own_holdout(state: State, run: Run) -> Holdout:
         return _from_sample(state, run)
     data = state.require_training()
     groups = copy_numbers(data)
+    if state.method.n_neighbors:
+        return from_leaves(state, groups, SCOUTED_LEAVES, run)
     active = np.flatnonzero(data.row_weights)
     numbers = active if groups is None else groups[active]
     if numbers.min() == numbers.max():
@@ -110,6 +116,25 @@ def refit(state: State, rows: Index, run: Run) -> State:
     method = replace(state.method, n_centers=centres) if centres else state.method  # type: ignore[type-var]
     settings = Settings(state.fit_intercept, False, "auto", centres)
     return method.fit(state.space, problem, state.alphas, settings, run)
+
+
+def from_leaves(state: State, groups: Index | None, count: int, run: Run) -> Holdout:
+    """Rows of only `count` leaves, since each costs a factorisation. Each goes with its group."""
+    data, scouts = state.require_training(), local_sum(state).leaves.scouts(count, run)
+    rows = run.rng().permutation(scouts)[:SAMPLE_ROWS]
+    starts = np.arange(len(rows) + 1)
+    if groups is not None:
+        chosen = run.rng().permutation(present := np.unique(groups[scouts]))
+        chosen = chosen[: 1 + len(present) * SAMPLE_ROWS // len(scouts)]
+        rows = np.flatnonzero(np.isin(groups, chosen) & (data.row_weights > 0))
+        rows = rows[np.argsort(groups[rows], kind="stable")]
+        starts = np.append(np.unique(groups[rows], return_index=True)[1], len(rows))
+    held, variances = data.y[rows], np.empty((len(rows), len(state.alphas)))
+    for alpha, targets in state.groups():
+        residuals, variance = LeafFits(state, alpha, targets).residuals(rows, starts, run)
+        held[:, targets] -= residuals
+        variances[:, targets] = variance[:, None]
+    return Holdout(data, rows, starts, held, groups=groups, variances=variances)
 
 
 def _from_sample(state: State, run: Run) -> Holdout:

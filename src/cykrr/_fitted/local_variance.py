@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from cykrr._operators.basis import Basis, row_bytes
-from cykrr._operators.local_fits import LocalFits, Queries
-from cykrr._operators.neighbourhoods import Neighbourhoods, RowSets
+from cykrr._operators.local_fits import NONE_ABSENT, LocalFits, Queries, Systems
+from cykrr._operators.neighbourhoods import Neighbourhoods, RowSets, end_to_end
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows
 
@@ -21,7 +21,12 @@ NEIGHBOURS = 256
 SCOUTS = 24  # rows of a block, from which its neighbours are sought
 LEAST_RIDGE = 3e-12  # times k(x, x): 16 n eps for the largest factor, so rounding cannot spoil it
 
-_NONE_ABSENT = RowSets([np.empty(0, np.intp)], -1)
+
+def _systems(basis: Basis, diagonal: Array, rows: Index, run: Run) -> Systems:
+    index = end_to_end(rows)
+    is_whole = rows.shape == (1, basis.size)  # and in order
+    own = basis if is_whole else basis.restricted(index)
+    return Systems(own, diagonal[index], np.empty((len(index), 0)), [np.float64] * len(rows))
 
 
 def _neighbours(
@@ -38,7 +43,7 @@ def _neighbours(
     if size == basis.size:
         return np.tile(np.arange(size), (len(some), 1))
     scouts = groups.spread(some, SCOUTS)
-    return Neighbourhoods(basis, run).nearest(X, scouts, size, marked, sets[some])
+    return np.sort(Neighbourhoods(basis, run).nearest(X, scouts, size, marked, sets[some]))
 
 
 class LocalVariance:
@@ -63,14 +68,14 @@ class LocalVariance:
         self._block_of = np.empty_like(every)
         self._block_of[blocks.rows] = blocks.owners
         self._fits_to = partial(
-            LocalFits, basis, diagonal, np.empty((basis.size, 0)), fit_intercept, size
+            LocalFits, basis, partial(_systems, basis, diagonal), fit_intercept, size
         )
         self._fits = self._fits_to(
             partial(_neighbours, basis, size, basis.rows, blocks, blocks, every)
         )
 
     def __call__(self, X: Rows, run: Run) -> Array:
-        return self._without(X, np.zeros(X.shape[0], np.intp), _NONE_ABSENT, run)
+        return self._without(X, np.zeros(X.shape[0], np.intp), NONE_ABSENT, run)
 
     def held_out(self, X: Rows, folds: Index, absent: dict[int, Index], run: Run) -> Array:
         """The variance of row i, without the training rows `absent[folds[i]]`."""

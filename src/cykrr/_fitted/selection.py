@@ -56,8 +56,8 @@ class Candidates:
         self._run = run
 
     def _batches(self, rows: Index) -> list[Index]:
-        size = self._posterior.factor.size
-        parts = self._run.batches(len(rows), size**2, 24 * size + self._row_bytes, "variance")
+        flops, size = self._posterior.row_cost()
+        parts = self._run.batches(len(rows), flops, 3 * size + self._row_bytes, "variance")
         return [rows[part] for part in parts]
 
     def leaders(self, count: int) -> tuple[Index, float]:

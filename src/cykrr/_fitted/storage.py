@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -19,7 +20,9 @@ from cykrr._fitted import effects
 from cykrr._fitted.archive import Arrays, read_arrays
 from cykrr._fitted.calibration import Calibration, calibration_of
 from cykrr._methods.choose import choose_method
-from cykrr._methods.state import Expansion, FeatureSpace, NoRows, Slopes, State
+from cykrr._methods.neighbours.function import encoded_rows
+from cykrr._methods.state import Expansion, FeatureSpace, Local, NoRows, Slopes, State
+from cykrr._operators.leaves import Leaves, Tree, leaf_count
 from cykrr._runtime.files import replacing
 from cykrr._runtime.run import Run
 from cykrr._solvers import FitReport
@@ -30,7 +33,7 @@ from cykrr.kernels.catalog import as_kernel, from_saved
 
 FORMAT = "cykrr model"
 VERSION = 3
-NEW_PARAMS = ("warp", "target_transform", "outliers")  # which a reader of version 2 would refuse
+NEW_PARAMS = ("warp", "target_transform", "outliers", "n_neighbors")  # version 2 lacks them
 
 Json = dict[str, Any]
 
@@ -78,14 +81,18 @@ def _pack_data(prefix: str, data: Data) -> Arrays:
 
 def _pack_training(state: State) -> Arrays:
     """The expansion and the training rows, which are the same rows unless there are centres."""
-    if state.expansion is None:
-        return {}
-    rows, dual, used = state.expansion
-    if state.method.n_centers is None:
-        return {"dual": dual} | _pack_data("", state.require_training())
+    expansion = state.expansion
+    if expansion and state.method.n_centers is None:
+        return {"dual": expansion.dual} | _pack_data("", state.require_training())
+    training = _pack_data("training.", state.rows) if type(state.rows) is Data else {}
+    if isinstance(state.terms, Local):
+        leaves, expansion = state.terms
+        training |= _pack_record("leaves", leaves.tree._asdict() | {"rows": leaves.rows})
+    if expansion is None:
+        return training
+    rows, dual, used = expansion
     weights = np.zeros(len(dual))
     weights[used] = 1
-    training = _pack_data("training.", state.rows) if type(state.rows) is Data else {}
     return {"dual": dual, "weights": weights} | _pack_rows("X", rows) | training
 
 
@@ -119,7 +126,8 @@ def write(saved: Saved, file: BinaryIO, keep_rows: bool = False) -> None:
     state = _with_findings(saved, keep_rows)
     columns, outliers = state.layout.columns, saved.params.get("outliers")
     params = saved.params | {"outliers": outliers and {int(k): v for k, v in outliers.items()}}
-    novelties = state.space.warp, state.transform, state.calibration, outliers, saved.classes
+    novelties = [state.space.warp, state.transform, state.calibration, outliers, saved.classes]
+    novelties.append(params.get("n_neighbors"))
     is_new = any(novelties) or (columns and columns.needs_version_3)
     arrays = {
         "alphas": state.alphas,
@@ -149,6 +157,7 @@ def write(saved: Saved, file: BinaryIO, keep_rows: bool = False) -> None:
         "n_rows": state.n_rows,
         "n_features": state.layout.n_features,
         "n_centers": state.method.n_centers,
+        "n_neighbors": state.method.n_neighbors,
         "report": asdict(state.report),
         "classes": saved.classes,
         "attachment": saved.attachment,
@@ -206,6 +215,20 @@ class _Reader(NamedTuple):
         y = self.array(targets, X.shape[0], self.t)
         return Data(X, y, as_weights(self.arrays.get(f"{prefix}weights"), len(y)))
 
+    def leaves(self, space: FeatureSpace, data: Data, size: int) -> Leaves:
+        rows, width = (
+            self.record("leaves")["rows"].astype(np.intp),
+            space.encode(data.X[:1]).shape[1],
+        )
+        if not np.array_equal(np.sort(rows), np.flatnonzero(data.row_weights)):
+            raise ValueError("its leaves do not hold its rows")
+        planes = self.array("leaves.planes", leaf_count(len(rows), size), width + 1)
+        tree = Tree(
+            self.array("leaves.origin", width), self.array("leaves.units", width), planes.copy("C")
+        )
+        with Run() as run:
+            return Leaves.restored(tree, partial(encoded_rows, space, data.X), rows, size, run)
+
 
 def _made[T](kind: Callable[..., T], fields: Json | None) -> T | None:
     return kind(**fields) if fields else None
@@ -218,17 +241,22 @@ def _read_state(header: Json, arrays: Arrays) -> State:
     scaling = (
         Scaling(read.array("mean", d), read.array("deviation", d)) if "mean" in arrays else None
     )
-    method = choose_method(kernel, header["n_rows"], d, header["n_centers"])
+    method = choose_method(
+        kernel, header["n_rows"], d, header["n_centers"], header.get("n_neighbors")
+    )
+    space = FeatureSpace(kernel, scaling, _made(Warp, header.get("warp")))
     rows: Data | NoRows = NoRows(read.record("effects"))
     terms: Any = None
-    if "dual" in arrays or not kernel._is_linear:
+    if "dual" in arrays or not (kernel._is_linear or (method.n_neighbors and not method.n_centers)):
         expansion = read.data("", "dual")
         kernel._check_saved(expansion.X)
         terms = Expansion(expansion.X, expansion.y, expansion.active)
         if method.n_centers is None:
             rows = replace(expansion, y=read.array("y", *expansion.y.shape))
-        elif "training.y" in arrays:
-            rows = read.data("training.", "training.y")
+    if "training.y" in arrays or method.n_neighbors:
+        rows = read.data("training.", "training.y")
+        if method.n_neighbors:
+            terms = Local(read.leaves(space, rows, method.n_neighbors), terms)
     calibration, targets = read.record("calibration"), header.get("targets")
     columns = header["columns"] and Columns.from_json(header["columns"])
     if columns and len(columns.features) != d:
@@ -236,7 +264,7 @@ def _read_state(header: Json, arrays: Arrays) -> State:
     report = FitReport(**header["report"])
     return State(
         method,
-        FeatureSpace(kernel, scaling, _made(Warp, header.get("warp"))),
+        space,
         Layout(d, header["y_is_1d"], columns, targets and tuple(targets)),
         header["fit_intercept"],
         read.array("alphas", t),

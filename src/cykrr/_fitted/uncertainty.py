@@ -35,7 +35,7 @@ def loo_predict(state: State, run: Run) -> Array:
 def definite_posterior(state: State, alpha: float, targets: Index | slice, run: Run) -> Posterior:
     found = state.posterior(alpha, targets, run)
     # Cholesky failed. A built-in kernel that gets here is definite, and only rounding hid it.
-    if isinstance(found.factor, LU) and not state.space.kernel._is_built_in:
+    if not state.space.kernel._is_built_in and isinstance(found.factor, LU):
         raise ValueError(
             "a variance needs a positive definite kernel, and this one's matrix is not. Use "
             "another kernel, or raise alpha if it is nearly 0."
@@ -53,8 +53,7 @@ def predict_std(state: State, X: Input, noise: bool, run: Run) -> Array:
             variance = found.variance(state.space.encode(rows), run) + bool(noise) * found.noise
             return np.sqrt(variance)[:, None]
 
-        size = found.factor.size
-        roots = for_each_batch(state, table, compute, size**2, 8 * size, run)
+        roots = for_each_batch(state, table, compute, *found.row_cost(), run)
         return np.outer(roots, found.amplitude)
 
     for alpha, targets in state.groups():
@@ -66,6 +65,11 @@ def predict_std(state: State, X: Input, noise: bool, run: Run) -> Array:
 
 def _covariances(state: State, table: Input, run: Run) -> Iterator[tuple[Index, Array, Array]]:
     """Each group's targets, their amplitudes, and the relative covariance of the function."""
+    if state.method.n_neighbors:
+        raise ValueError(
+            "return_cov and sample_y need one fit for all rows, and with n_neighbors each "
+            "neighbourhood has its own. Use return_std, or fit with n_neighbors=None."
+        )
     count, rank = table.shape[0], state.method.rank(state.require_training())
     size = 8 * count * (4 * count + 3 * rank + 4 * table.shape[1])
     run.require(size, f"The covariance of {count:,} rows", "pass fewer rows")

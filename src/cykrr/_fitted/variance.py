@@ -15,6 +15,7 @@ from cykrr._fitted.holdout import Holdout
 from cykrr._fitted.local_variance import LocalVariance
 from cykrr._methods.design import Design
 from cykrr._methods.functions import KernelSum
+from cykrr._methods.neighbours.posterior import LeafFits
 from cykrr._methods.state import State, alpha_groups
 from cykrr._operators.basis import row_bytes
 from cykrr._operators.matmul import matmul
@@ -66,28 +67,36 @@ class Leverage(NamedTuple):
         return squared_norms(matmul(moved, self.whitening, run))
 
 
+def _local_variance(
+    state: State, alpha: float, weight: float, run: Run
+) -> LocalVariance | LeafFits:
+    if state.method.n_neighbors:
+        return LeafFits(state, alpha, slice(0))
+    rows, _, used = state.require_expansion()
+    function = state.function
+    basis = function.basis if isinstance(function, KernelSum) else state.space.basis(rows, used)
+    if state.method.by_features:  # each centre stands for its share of the rows
+        ridge = np.full(basis.size, alpha / weight * basis.size / state.n_rows)
+    else:
+        ridge = state.require_training().ridge(alpha)
+    return LocalVariance(basis, ridge, state.fit_intercept, run)
+
+
 class FunctionVariance:
     """Variances at encoded rows, as (rows, targets), beside the `noise` of a typical row."""
 
     def __init__(self, state: State, leverage: Leverage, weight: float, run: Run) -> None:
         """`weight` is that of a typical row."""
         self._leverage = leverage
-        self._locals: list[tuple[Index | slice, LocalVariance]] = []
+        self._locals: list[tuple[Index | slice, LocalVariance | LeafFits]] = []
         self.noise = np.full(len(state.alphas), 1 / weight)
         if state.slopes is not None:
             return
-        rows, _, used = state.require_expansion()
-        function = state.function
-        basis = function.basis if isinstance(function, KernelSum) else state.space.basis(rows, used)
         groups = list(alpha_groups(state.alphas))
-        if len(groups) > MOST_SHAPES:
+        if len(groups) > MOST_SHAPES and not state.method.n_neighbors:
             groups = [(float(np.median(state.alphas)), slice(None))]
         for alpha, targets in groups:
-            if state.method.by_features:  # each centre stands for its share of the rows
-                ridge = np.full(basis.size, alpha / weight * basis.size / state.n_rows)
-            else:
-                ridge = state.require_training().ridge(alpha)
-            local = LocalVariance(basis, ridge, state.fit_intercept, run)
+            local = _local_variance(state, alpha, weight, run)
             self._locals.append((targets, local))
             self.noise[targets] = max(alpha / weight, local.least_noise)
 
@@ -101,6 +110,8 @@ class FunctionVariance:
 
     def held_out(self, state: State, holdout: Holdout, chosen: Index, run: Run) -> Array:
         """At `holdout.rows[chosen]`, each as it was in its own fold's fit."""
+        if holdout.variances is not None:
+            return holdout.variances[chosen]
         size = _row_bytes(state.known_rows().X)
         parts = run.batches(len(chosen), 0, size, "calibrating")
         places = _places_in_basis(state, holdout, run) if self._locals else np.zeros(0, np.intp)
@@ -126,6 +137,7 @@ class FunctionVariance:
         }
         variance = np.empty((len(rows), len(self.noise)))
         for targets, local in self._locals:
+            assert isinstance(local, LocalVariance)  # leaves give theirs with the holdout
             variance[:, targets] = local.held_out(X, folds, absent, run)[:, None]
         return variance
 

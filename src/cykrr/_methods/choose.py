@@ -26,6 +26,7 @@ from cykrr._methods.banded import Banded
 from cykrr._methods.dual import Dual
 from cykrr._methods.growth import grown_space
 from cykrr._methods.linear import TallLinear, WideLinear
+from cykrr._methods.neighbours.method import Neighbours
 from cykrr._methods.nystrom.method import Nystrom
 from cykrr._methods.small import PLAIN, fit_small
 from cykrr._methods.state import FeatureSpace, Method, Settings, State
@@ -34,8 +35,18 @@ from cykrr._types import Input
 from cykrr.kernels import Kernel
 
 
-def choose_method(kernel: Kernel, n_rows: int, n_features: int, n_centers: int | None) -> Method:
+def choose_method(
+    kernel: Kernel,
+    n_rows: int,
+    n_features: int,
+    n_centers: int | None,
+    n_neighbors: int | None = None,
+) -> Method:
     """For this many rows of positive weight."""
+    if n_neighbors is not None:
+        kernel._require("n_neighbors")
+        is_exact = max(n_neighbors, n_centers or 0) >= n_rows
+        return Dual() if is_exact else Neighbours(n_neighbors=n_neighbors, n_centers=n_centers)
     if n_centers is not None:
         kernel._require("n_centers")
         if n_centers < n_rows:  # if every row were a centre, the model would be the exact one
@@ -84,7 +95,7 @@ def fit_problem(
     space: FeatureSpace, problem: Problem, alpha: Input, settings: Settings, run: Run
 ) -> State:
     data = problem.data
-    method = choose_method(space.kernel, data.n_active, data.X.shape[1], settings.n_centers)
+    method = choose_method(space.kernel, data.n_active, data.X.shape[1], *settings.counts)
     alphas = as_alphas(alpha, data.y.shape[1])
     with method.holding(space, data, run):
         return method.fit(space, problem, alphas, settings, run)
@@ -103,7 +114,7 @@ def extend(
     data = joined(old, Treatment(state.transform, outliers).of(more, len(old.y)))
     problem = Problem(data, layout)
     space = grown_space(state, problem)
-    method = choose_method(space.kernel, data.n_active, layout.n_features, settings.n_centers)
+    method = choose_method(space.kernel, data.n_active, layout.n_features, *settings.counts)
     with method.holding(space, data, run):
         start = state if space is state.space else replace(state, space=space)
         larger = method.extend(start, problem, settings, run)
@@ -166,7 +177,7 @@ def fit(
         return state
     settings.check()
     transform, listed = settings.target_transform, settings.outliers
-    if settings.n_centers is None:
+    if settings.n_centers is None or settings.n_neighbors:
         data, layout = read_problem(X, y, sample_weight, encode=settings.encode)
         outliers = find_outliers(listed, data.y) if listed else ()
         problem = Problem(Treatment(transform, outliers).of(data), layout)

@@ -1,6 +1,6 @@
-"""The two forms of a fitted function of encoded rows, without its intercept."""
+"""The forms of a fitted function of encoded rows, without its intercept."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -70,4 +70,7 @@ class LinearFunction(NamedTuple):
         return 2 * self.slopes.shape[1], 16 * self.slopes.shape[1]
 
 
-type Function = KernelSum | SumByTarget | LinearFunction
+class Function(Protocol):
+    def __call__(self, X: Rows, run: Run) -> Array: ...
+    def gradient(self, X: Rows, run: Run) -> Array: ...
+    def row_cost(self) -> tuple[float, float]: ...

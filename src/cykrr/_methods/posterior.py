@@ -36,9 +36,13 @@ class Posterior(ABC):
     @abstractmethod
     def _hold_out(self, run: Run) -> Array: ...
 
-    @abstractmethod
     def _equations(self, rows: Index, run: Run) -> tuple[Array, Array]:
         """P and c. Any set g of these active rows, left out together, has residuals P_gg⁻¹ c_g."""
+        raise NotImplementedError
+
+    def row_cost(self) -> tuple[float, float]:
+        """Flops and temporary bytes, for one row's variance."""
+        return self.factor.size**2, 8 * self.factor.size
 
     def _solve_fold(self, P: Array, c: Array, rows: Index, run: Run) -> Array:
         return np.asarray(np.linalg.solve(P, c), float)

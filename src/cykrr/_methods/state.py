@@ -19,12 +19,14 @@ from cykrr._data.warp import Warp
 from cykrr._methods.functions import Function, KernelSum, LinearFunction
 from cykrr._methods.posterior import Posterior
 from cykrr._operators.basis import Basis, stored_bytes
+from cykrr._operators.leaves import Leaves
 from cykrr._runtime.run import Run
 from cykrr._solvers import SOLVERS, FitReport
 from cykrr._types import Array, Index, Output, Rows
 from cykrr.kernels import Kernel
 
 FEW_NUMBERS = 8000  # in X: its copies take no more than a call's Python objects
+SAMPLE_ROWS = 4000  # that stand for all: they put a 90% interval's coverage within 1%
 KEPT_NUMBERS = 1_000_000  # a Nyström model keeps its rows if X and y hold no more: 8 MB
 
 
@@ -39,6 +41,11 @@ class Settings(NamedTuple):
     warp: Warp | None = None
     target_transform: Power | None = None
     outliers: Outliers | None = None
+    n_neighbors: int | None = None
+
+    @property
+    def counts(self) -> tuple[int | None, int | None]:
+        return self.n_centers, self.n_neighbors
 
     def check(self) -> None:
         if self.solver not in SOLVERS:
@@ -51,12 +58,13 @@ class Settings(NamedTuple):
                 raise TypeError(f"{name} must be a {kind.__name__} or None, not {value!r}")
         if self.outliers and not all(isinstance(row, Integral) for row in self.outliers):
             raise TypeError("outliers must map the positions of rows to their targets")
-        count = self.n_centers
-        is_count = count is None or (isinstance(count, Integral) and not isinstance(count, bool))
-        if not is_count or (count is not None and count < 1):
-            raise (ValueError if is_count else TypeError)(
-                f"n_centers must be a positive integer, or None for an exact fit, not {count!r}"
-            )
+        for name in ("n_centers", "n_neighbors"):
+            count = getattr(self, name)
+            is_count = isinstance(count, Integral) and not isinstance(count, bool)
+            if count is not None and not (is_count and count > 0):
+                raise (ValueError if is_count else TypeError)(
+                    f"{name} must be a positive integer, or None for an exact fit, not {count!r}"
+                )
 
 
 @dataclass
@@ -113,6 +121,13 @@ class Slopes(NamedTuple):
     expansion: Expansion | None  # the same function over the rows, unless a file left them out
 
 
+class Local(NamedTuple):
+    """Fits to the neighbours of each leaf, of what the `centres` leave unexplained."""
+
+    leaves: Leaves
+    centres: Expansion | None
+
+
 class Sample(Data):
     """Random rows, which stand for more than a model could keep. They are never saved."""
 
@@ -152,6 +167,7 @@ class Method(ABC):
 
     by_features: ClassVar[bool]  # whether it has an equation for each feature, or for each row
     n_centers: int | None = None
+    n_neighbors: int | None = None
 
     @abstractmethod
     def rank(self, data: Data) -> int:
@@ -183,6 +199,10 @@ class Method(ABC):
         rows, dual, used = state.require_expansion()
         return KernelSum(state.space.basis(rows, used), dual[used].copy("F"))
 
+    def latent_beside(self, state: State, X: Rows, anchors: Rows, run: Run) -> Array:
+        """`State.latent` at rows that each lie close to an anchor, with no step on the way."""
+        return state.latent(X, run)
+
     def groups(self, state: State) -> Iterator[tuple[float, Index | slice]]:
         return alpha_groups(state.alphas)
 
@@ -204,7 +224,7 @@ class State:
     report: FitReport
     n_rows: int  # of positive weight
     rows: Data | Sample | NoRows  # with the targets as they were fitted
-    terms: Expansion | Slopes
+    terms: Expansion | Slopes | Local
     transform: Power | None = None
     outliers: tuple[int, ...] = ()  # the rows that got weight 0 for their targets
     searched: bool = False  # whether a search chose the scales
@@ -233,7 +253,8 @@ class State:
 
     @property
     def expansion(self) -> Expansion | None:
-        return self.terms.expansion if isinstance(self.terms, Slopes) else self.terms
+        terms = self.terms.expansion if isinstance(self.terms, Slopes) else self.terms
+        return terms if isinstance(terms, Expansion) else None
 
     @cached_property
     def function(self) -> Function:
@@ -250,7 +271,9 @@ class State:
         """Whether sparse rows stay sparse on their way through `predict`."""
         if self.space.warp or (self.space.scaling and self.space.scaling.mean.any()):
             return False
-        return self.expansion is None or not isinstance(self.expansion.rows, np.ndarray)
+        if self.expansion is None:
+            return isinstance(self.terms, Slopes)
+        return not isinstance(self.expansion.rows, np.ndarray)
 
     def latent(self, X: Rows, run: Run) -> Array:
         """(rows, targets) predictions of what was fitted, for one batch of checked rows."""
@@ -299,7 +322,7 @@ class State:
         with self.method.holding(self.space, self.require_training(), run):
             found = self.method.posterior(self, alpha, targets, run)
         is_only = isinstance(targets, slice)
-        if is_only or run.fits(8 * found.factor.size**2 * (len(self.posteriors) + 2)):
+        if is_only or run.fits(8 * found.row_cost()[0] * (len(self.posteriors) + 2)):
             self.posteriors[first] = found
         return found
 
@@ -318,18 +341,26 @@ class State:
         absent = self.rows if isinstance(self.rows, NoRows) else NoRows()
         if isinstance(self.terms, Slopes):
             return replace(self, rows=absent, terms=Slopes(self.terms.values, None))
+        if isinstance(self.terms, Local):
+            data, (leaves, centres) = self.require_training(), self.terms
+            kept = np.cumsum(data.row_weights > 0) - 1
+            terms = Local(leaves.renumbered(kept), centres)
+            return replace(self, rows=data[data.active], terms=terms)
         (X, dual, used), space = self.terms, self.space
         if not isinstance(used, slice):
             kernel, X = space.kernel._restricted(X, used)
             space = replace(space, kernel=kernel)
         rows = absent if self.method.n_centers else replace(self.require_training()[used], X=X)
-        terms = Expansion(X, dual[used].copy("F"), slice(None))
-        return replace(self, space=space, rows=rows, terms=terms)
+        expansion = Expansion(X, dual[used].copy("F"), slice(None))
+        return replace(self, space=space, rows=rows, terms=expansion)
 
     def known_rows(self) -> Data:
         """The training rows, or a sample of them whose weights make up for the others."""
-        if not isinstance(rows := self.rows, Sample):
-            return self.require_training()
+        rows = self.rows if isinstance(self.rows, Sample) else self.require_training()
+        if isinstance(self.terms, Local):
+            rows = rows[self.terms.leaves.rows[:: 1 + self.n_rows // SAMPLE_ROWS]]
+        elif not isinstance(rows, Sample):
+            return rows
         return Data(rows.X, rows.y, rows.row_weights * self.n_rows / len(rows.y))
 
     def require_training(self) -> Data:
@@ -343,6 +374,11 @@ class State:
         return self.rows
 
     def require_expansion(self) -> Expansion:
+        if self.method.n_neighbors:
+            raise AttributeError(
+                "a model with n_neighbors has a set of coefficients for each neighbourhood, and "
+                "no single dual_coef_. Pass n_neighbors=None for one, with n_centers if need be."
+            )
         if self.expansion is None:
             raise AttributeError(
                 "this needs the training rows, which a linear model's file holds only after "

@@ -35,7 +35,23 @@ def asymmetry(K: Array, threads: int) -> float: ...
 def select_nearest(
     K: Array, scale: Array, overrides: Compressed, lines: Index, out: Index, threads: int
 ) -> None: ...
-def factor_neighbourhoods(tiles: Tiles, diagonal: Array, factors: Panels, threads: int) -> bool: ...
+def find_leaves(points: Reals, planes: Array, out: Index) -> None: ...
+def surround_leaves(
+    points: Reals,
+    centres: Reals,
+    radii: Array,
+    leaves: Index,
+    quotas: Index,
+    searched: int,
+    out: Index,
+    threads: int,
+) -> None: ...
+def factor_neighbourhoods(
+    tiles: Tiles, diagonal: Array, places: Index, factors: Panels, threads: int
+) -> bool: ...
+def solve_neighbourhoods(
+    tiles: Tiles, diagonal: Array, places: Index, right: Reals, threads: int
+) -> bool: ...
 def predict_neighbourhoods(
     tiles: Tiles,
     factors: Panels,

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from numbers import Real
 from typing import Any, Self
 
@@ -198,9 +199,19 @@ class Composite(Kernel):
     def _basis_bytes(self, X: Rows) -> float:
         return sum(part._basis_bytes(X) for part in self.parts)
 
+    def _inverse_lengths(self, X: Rows) -> Array:
+        """The root of the parts' weighted squares."""
+        total = np.zeros(X.shape[1])
+        for part, weight in zip(self.parts, getattr(self, "weights", repeat(1)), strict=False):
+            own = part._inverse_lengths(part._encoded(X))[None, :, None]
+            total = np.hypot(total, weight**0.5 * part._through_encoding(X, own)[0, :, 0])
+        return total
+
     def _refusal(self, feature: str) -> str | None:
         if feature == "per_feature":
             return "give its parts their own scales"
+        if feature == "n_neighbors" and self.definite and self._is_built_in:
+            return min((part._refusal(feature) for part in self.parts), key=bool)  # one will do
         return next(filter(None, (part._refusal(feature) for part in self.parts)), None)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from cykrr._data.validation import as_setting
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
-from cykrr._types import Index, Rows
+from cykrr._types import Array, Index, Rows
 from cykrr.kernels.features import Columns, FeatureKernel, as_columns
 from cykrr.kernels.interface import Scale
 
@@ -74,6 +74,9 @@ class DistanceKernel(FeatureKernel):
         if isinstance(self.gamma, tuple) and len(self.gamma) != n_columns:
             raise ValueError(f"the kernel has {len(self.gamma)} scales for {n_columns} features")
         return super()._scaled_for(n_columns)
+
+    def _inverse_lengths(self, X: Rows) -> Array:
+        return np.ones(X.shape[1]) / np.asarray(self.lengthscale)
 
     def _typical_value(self, sample: Rows, positions: Index, run: Run) -> float:
         return 1.0

@@ -32,6 +32,7 @@ class KernelInterface:
     _default_gamma: ClassVar[float | None] = None  # None stands for 1 / n_features
     _refusals: ClassVar[dict[str, str]] = {  # what the kernel cannot give, and why
         "per_feature": "only rbf, laplacian and matern take a scale for each feature",
+        "n_neighbors": "only rbf, laplacian and matern tell which rows are near. Use n_centers",
         "standardize_sparse": "centring would make the sparse X dense. Scale it yourself",
     }
 
@@ -95,6 +96,10 @@ class KernelInterface:
     def _resolved(self, n_features: int) -> Self:
         """This kernel, checked against the width of X and with its default scale filled in."""
         return self
+
+    def _inverse_lengths(self, X: Rows) -> Array:
+        """For each feature of these encoded rows, how much a step in it sets two rows apart."""
+        return np.zeros(X.shape[1])
 
     def _typical_value(self, sample: Rows, positions: Index, run: Run) -> float:
         """The size of the values among some encoded training rows, which have these positions."""

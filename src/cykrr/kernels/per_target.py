@@ -75,6 +75,6 @@ class PerTargetSum(Composite):
         return Sum(self.parts, tuple(np.mean(self.weights, axis=0)))._basis(X, active)
 
     def _refusal(self, feature: str) -> str | None:
-        if feature in ("n_centers", "most_uncertain"):
+        if feature in ("n_centers", "n_neighbors", "most_uncertain"):
             return "each target has its own kernel. Fit one target, or share the weights"
         return super()._refusal(feature)

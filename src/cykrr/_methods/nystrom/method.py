@@ -15,6 +15,7 @@ from cykrr._methods.nystrom.features import PIVOT_TOLERANCE, Features
 from cykrr._methods.primal import SETTLED, FeatureMap, Primal, magnified, solve_ridge
 from cykrr._methods.state import (
     KEPT_NUMBERS,
+    SAMPLE_ROWS,
     Expansion,
     FeatureSpace,
     Sample,
@@ -34,7 +35,6 @@ from cykrr._types import Array, Rows
 logger = logging.getLogger("cykrr")
 
 CENTRE_COPIES = 2  # as drawn, and in the order of the pivots
-SAMPLE_ROWS = 4000  # put a 90% interval's coverage within 1%
 
 
 def _is_spoilt(
