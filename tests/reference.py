@@ -15,6 +15,7 @@ KERNELS = [
     cykrr.Polynomial(3, 0.3, 0.5),
     cykrr.Linear(),
     cykrr.Cosine(),
+    cykrr.Tanimoto(),
     cykrr.Chi2(0.5),
     cykrr.Sigmoid(0.2, -0.3),
     cykrr.AdditiveChi2(),
@@ -47,6 +48,9 @@ def gram(kernel, X, Z):
             return (gamma * X @ Z.T + kernel.coef0) ** kernel.degree
         case "sigmoid":
             return np.tanh(gamma * X @ Z.T + kernel.coef0)
+        case "tanimoto":
+            either = np.add.outer(np.vecdot(X, X), np.vecdot(Z, Z)) - X @ Z.T
+            return np.divide(X @ Z.T, either, out=np.ones(either.shape), where=either > 0)
         case "cosine":
             lengths = np.outer(np.linalg.norm(X, axis=1), np.linalg.norm(Z, axis=1))
             return X @ Z.T / np.where(lengths > 0, lengths, 1)

@@ -23,6 +23,7 @@ from cykrr.kernels import (
     Matern,
     Polynomial,
     Sigmoid,
+    Tanimoto,
 )
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "Power",
     "ShapeMismatchError",
     "Sigmoid",
+    "Tanimoto",
     "Warp",
     "__version__",
     "build_info",

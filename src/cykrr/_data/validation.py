@@ -7,7 +7,7 @@ import reprlib
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 lazy from scipy.sparse import csr_array
@@ -21,6 +21,15 @@ NO_WEIGHT = "sample_weight is zero for every row, which leaves nothing to fit"
 MAX_RIDGE = 1e200  # a row with this much has no say, and more would overflow
 
 
+class Gradients(NamedTuple):
+    values: Array  # (n, q) derivatives of y; NaN where one was not measured
+    directions: Array | None  # (n, q, d), or None for the features themselves
+
+    def take(self, rows: Index | slice) -> Gradients:
+        directions = None if self.directions is None else self.directions[rows]
+        return Gradients(self.values[rows], directions)
+
+
 @dataclass
 class Data:
     """Training rows, in the caller's units. The arrays are our own."""
@@ -28,6 +37,7 @@ class Data:
     X: Rows
     y: Array  # (n, t), Fortran order
     weights: Array | None
+    gradients: Gradients | None = None
 
     @property
     def active(self) -> Index | slice:
@@ -50,7 +60,8 @@ class Data:
 
     def __getitem__(self, rows: Index | slice) -> Data:
         weights = None if self.weights is None else self.weights[rows]
-        return Data(self.X[rows], np.asfortranarray(self.y[rows]), weights)
+        gradients = self.gradients and self.gradients.take(rows)
+        return Data(self.X[rows], np.asfortranarray(self.y[rows]), weights, gradients)
 
     def ridge(self, alpha: float) -> Array:
         """alpha / weight, for each active row."""

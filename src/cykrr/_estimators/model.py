@@ -11,7 +11,8 @@ from cykrr._data.targets import Outliers
 from cykrr._data.warp import Warp
 from cykrr._estimators.base import Regressor
 from cykrr._methods import choose
-from cykrr._methods.state import Settings
+from cykrr._methods.state import Settings, State
+from cykrr._runtime.run import Run
 from cykrr._types import Seed, TableLike
 from cykrr.kernels import Kernel
 from cykrr.kernels.catalog import as_kernel
@@ -47,6 +48,8 @@ class KRRModel(Regressor):
     outliers : dict, optional
         From a row's position to its wrong target, or targets. A row that has just those is left
         out, so other data is not affected.
+    gradient_alpha : float, optional
+        The penalty on each of `gradients`, relative to its prior variance. By default, `alpha`.
     solver : str, default="auto"
         Or "lu", "cholesky", "mixed_cg", "lowrank_cg" or "vecchia_cg". All are exact.
     n_centers : int, optional
@@ -104,6 +107,7 @@ class KRRModel(Regressor):
         warp: Warp | None = None,
         target_transform: Power | None = None,
         outliers: Outliers | None = None,
+        gradient_alpha: float | None = None,
         solver: str = "auto",
         n_centers: int | None = None,
         n_neighbors: int | None = None,
@@ -121,6 +125,7 @@ class KRRModel(Regressor):
         self.warp = warp
         self.target_transform = target_transform
         self.outliers = outliers
+        self.gradient_alpha = gradient_alpha
         self.solver = solver
         self.n_centers = n_centers
         self.n_neighbors = n_neighbors
@@ -132,7 +137,15 @@ class KRRModel(Regressor):
     def _settings(self) -> Settings:
         return Settings(*_SETTINGS(self))
 
-    def fit(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: TableLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        gradients: TableLike | None = None,
+        directions: ArrayLike | None = None,
+    ) -> Self:
         """Fit the model. A fit that fails or is interrupted leaves the earlier one intact.
 
         Parameters
@@ -141,14 +154,21 @@ class KRRModel(Regressor):
         y : array-like of shape (n,) or (n, t)
         sample_weight : array-like of shape (n,), optional
             A weight of 2 equals a repeated row, and a row of weight 0 is left out.
+        gradients : array-like of shape (n, d) or (n, q), optional
+            The derivatives of y, in the units of X. NaN is one that was not measured.
+        directions : array-like of shape (n, q, d), optional
+            Each row's own directions, along which `gradients` were taken.
 
         Returns
         -------
         self
         """
-        self._fit(
-            lambda settings, run: choose.fit(
-                X, y, sample_weight, as_kernel(self.kernel, self.gamma), self.alpha, settings, run
+
+        def fit(settings: Settings, run: Run) -> State:
+            kernel = as_kernel(self.kernel, self.gamma)
+            return choose.fit(
+                X, y, sample_weight, kernel, self.alpha, settings, run, gradients, directions
             )
-        )
+
+        self._fit(fit)
         return self

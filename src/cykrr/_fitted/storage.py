@@ -5,21 +5,23 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 lazy from scipy.sparse import csr_array
 
 from cykrr._data.columns import Columns
+from cykrr._data.gradients import read_gradients
 from cykrr._data.power import Power
 from cykrr._data.problem import Layout
 from cykrr._data.scaling import Scaling
-from cykrr._data.validation import Data, as_floats, as_matrix, as_weights
+from cykrr._data.validation import Data, Gradients, as_floats, as_matrix, as_weights
 from cykrr._data.warp import Warp
 from cykrr._fitted import effects
 from cykrr._fitted.archive import Arrays, read_arrays
 from cykrr._fitted.calibration import Calibration, calibration_of
 from cykrr._methods.choose import choose_method
+from cykrr._methods.gradients import GradientDual
 from cykrr._methods.neighbours.function import encoded_rows
 from cykrr._methods.state import Expansion, FeatureSpace, Local, NoRows, Slopes, State
 from cykrr._operators.leaves import Leaves, Tree, leaf_count
@@ -33,7 +35,7 @@ from cykrr.kernels.catalog import as_kernel, from_saved
 
 FORMAT = "cykrr model"
 VERSION = 3
-NEW_PARAMS = ("warp", "target_transform", "outliers", "n_neighbors")  # version 2 lacks them
+NEW_PARAMS = ("warp", "target_transform", "outliers", "n_neighbors", "gradient_alpha")  # since 3
 
 Json = dict[str, Any]
 
@@ -77,6 +79,13 @@ def _pack_rows(name: str, X: Rows) -> Arrays:
 def _pack_data(prefix: str, data: Data) -> Arrays:
     weights = {} if data.weights is None else {f"{prefix}weights": data.weights}
     return _pack_rows(f"{prefix}X", data.X) | {f"{prefix}y": data.y} | weights
+
+
+def _pack_gradients(state: State) -> Arrays:
+    if not isinstance(state.method, GradientDual):
+        return {}
+    fields = asdict(state.method) | cast(Gradients, state.require_training().gradients)._asdict()
+    return {name: np.asarray(values) for name, values in fields.items() if values is not None}
 
 
 def _pack_training(state: State) -> Arrays:
@@ -126,15 +135,19 @@ def write(saved: Saved, file: BinaryIO, keep_rows: bool = False) -> None:
     state = _with_findings(saved, keep_rows)
     columns, outliers = state.layout.columns, saved.params.get("outliers")
     params = saved.params | {"outliers": outliers and {int(k): v for k, v in outliers.items()}}
-    novelties = [state.space.warp, state.transform, state.calibration, outliers, saved.classes]
-    novelties.append(params.get("n_neighbors"))
-    is_new = any(novelties) or (columns and columns.needs_version_3)
+    gradients = _pack_gradients(state)
+    is_new = (
+        any([state.space.warp, state.transform, state.calibration, gradients, saved.classes])
+        or any(params.get(name) is not None for name in NEW_PARAMS)
+        or (columns and columns.needs_version_3)
+    )
     arrays = {
         "alphas": state.alphas,
         "intercept": state.intercept,
         **({} if state.slopes is None else {"slopes": state.slopes}),
         **(vars(state.space.scaling) if state.space.scaling else {}),
         **_pack_training(state),
+        **_pack_record("gradients", gradients),
         **_pack_record("calibration", state.calibration and vars(state.calibration)),
         **_pack_record("effects", state.rows.effects if isinstance(state.rows, NoRows) else None),
     }
@@ -257,6 +270,13 @@ def _read_state(header: Json, arrays: Arrays) -> State:
         rows = read.data("training.", "training.y")
         if method.n_neighbors:
             terms = Local(read.leaves(space, rows, method.n_neighbors), terms)
+    if saved := read.record("gradients"):
+        assert isinstance(rows, Data)
+        shape = rows.n_active, kernel._encoded(rows.X[:1]).shape[1]
+        alpha = saved["gradient_alpha"].item() if "gradient_alpha" in saved else None
+        method = GradientDual(alpha, read.array("gradients.tangents", *shape))
+        gradients = read_gradients(saved["values"], saved.get("directions"), *rows.X.shape)
+        rows = replace(rows, gradients=gradients)
     calibration, targets = read.record("calibration"), header.get("targets")
     columns = header["columns"] and Columns.from_json(header["columns"])
     if columns and len(columns.features) != d:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from cykrr._data.gradients import with_gradients
 from cykrr._data.problem import (
     Layout,
     Problem,
@@ -24,6 +25,7 @@ from cykrr._data.validation import Data, as_alphas
 from cykrr._data.warp import Warp
 from cykrr._methods.banded import Banded
 from cykrr._methods.dual import Dual
+from cykrr._methods.gradients import GradientDual
 from cykrr._methods.growth import grown_space
 from cykrr._methods.linear import TallLinear, WideLinear
 from cykrr._methods.neighbours.method import Neighbours
@@ -96,6 +98,8 @@ def fit_problem(
 ) -> State:
     data = problem.data
     method = choose_method(space.kernel, data.n_active, data.X.shape[1], *settings.counts)
+    if data.gradients:
+        method = GradientDual.of(space, settings)
     alphas = as_alphas(alpha, data.y.shape[1])
     with method.holding(space, data, run):
         return method.fit(space, problem, alphas, settings, run)
@@ -109,6 +113,8 @@ def extend(
     settings = settings._replace(fit_intercept=state.fit_intercept, standardize=False)
     settings.check()
     old = state.require_training()
+    if old.gradients:
+        raise ValueError("partial_fit does not work with gradients. Call fit on all the rows.")
     more, layout = read_more(state.layout, X, y, sample_weight)
     outliers = find_outliers(settings.outliers, more.y, len(old.y))
     data = joined(old, Treatment(state.transform, outliers).of(more, len(old.y)))
@@ -171,16 +177,20 @@ def fit(
     alpha: Input,
     settings: Settings,
     run: Run,
+    gradients: Input = None,
+    directions: Input = None,
 ) -> State:
-    is_plain = sample_weight is None and settings == PLAIN
+    has_gradients = gradients is not None or directions is not None
+    is_plain = sample_weight is None and not has_gradients and settings == PLAIN
     if is_plain and (state := fit_small(X, y, kernel, alpha, run)):
         return state
     settings.check()
     transform, listed = settings.target_transform, settings.outliers
-    if settings.n_centers is None or settings.n_neighbors:
+    if settings.n_centers is None or settings.n_neighbors or has_gradients:
         data, layout = read_problem(X, y, sample_weight, encode=settings.encode)
         outliers = find_outliers(listed, data.y) if listed else ()
         problem = Problem(Treatment(transform, outliers).of(data), layout)
+        problem = with_gradients(problem, gradients, directions)
         state = _fit_whole(problem, kernel, alpha, settings, run)
     else:  # the rows may be too many to copy
         kernel._require("n_centers")

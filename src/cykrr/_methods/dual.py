@@ -84,11 +84,12 @@ def _with_intercept(
     system: System, targets: Targets, alpha: float, solve: Solve
 ) -> tuple[Array, Array, FitReport]:
     """Solves for y less its mean, which would cancel, and for a column of ones."""
-    mean = np.average(targets.values, axis=0, weights=system.scale**2)
-    right = np.ones((system.size, len(mean) + 1), order="F")
-    right[:, :-1] = targets.values - mean
+    ones = system.gram.constant
+    mean = np.average(targets.values, axis=0, weights=ones[:, 0] * system.scale**2)
+    right = np.empty((system.size, len(mean) + 1), order="F")
+    right[:, :-1], right[:, -1:] = targets.values - ones * mean, ones
     solution = solve(system, Targets(right, np.append(targets.spread, 1)), alpha)
-    intercept = Intercept.of(solution.coef.T[-1:])
+    intercept = Intercept.of(solution.coef.T[-1:], ones.T)
     if not intercept.is_determined():
         raise LinAlgError(
             "the intercept is not determined, because this kernel is indefinite or alpha is too "
@@ -202,7 +203,9 @@ class Dual(Method):
         factor = state.lasting.get(alpha) or solvers.factorize(system, run)
         if isinstance(targets, slice):  # the only alpha
             state.lasting[alpha] = factor
-        return DualPosterior(state, targets, system, lift, factor, run)
+        y = data.y[:, targets][data.active] - state.intercept[targets]
+        dual = state.require_expansion().dual[:, targets][data.active]
+        return DualPosterior(state, y, dual, system, lift, factor, run)
 
     def influence(self, state: State, data: Data, alpha: float, run: Run) -> Influence:
         return DualInfluence(self, state, data, alpha)
@@ -214,24 +217,25 @@ class DualPosterior(Posterior):
     def __init__(
         self,
         state: State,
-        targets: Index | slice,
+        y: Array,
+        dual: Array | None,
         system: System,
         lift: Lift,
         factor: solvers.Factor,
         run: Run,
     ) -> None:
-        data = state.require_training()
+        """`y` is less the intercept. `dual` saves a solve, if the fit has kept it."""
         self.factor = factor
         self._basis = system.gram.basis
         self._lift = lift
         self._kernel = state.space.kernel
-        self._y = data.y[:, targets][data.active] - state.intercept[targets]
+        self._y, self._ones = y, system.gram.constant
         self._intercept = None
         if state.fit_intercept:
-            self._intercept = Intercept.of(factor.solve(np.ones((system.size, 1)), run).T)
+            self._intercept = Intercept.of(factor.solve(self._ones, run).T, self._ones.T)
         self._solved: Array | None = None
         self.noise = float(np.median(system.ridge))
-        dual = state.require_expansion().dual[:, targets][data.active]
+        dual = self._dual(run) if dual is None else dual
         self.amplitude = root_of_dots(self._y, dual) / len(dual) ** 0.5
 
     def _dual(self, run: Run) -> Array:
@@ -257,7 +261,7 @@ class DualPosterior(Posterior):
         shift = np.zeros(Z.shape[0])
         if self._intercept:
             u, s, _ = self._intercept
-            shift = (solved.sum(axis=0) - 1) / s[0]
+            shift = ((self._ones * solved).sum(axis=0) - 1) / s[0]
             solved -= u.T * shift
         prior, explained = self._kernel._basis(Z), KernelSum(self._basis, solved)
 
@@ -280,12 +284,12 @@ class DualPosterior(Posterior):
 
     def _without(self, row: int, run: Run) -> Array:
         """The residual of a row that alone determines the intercept, from a fit to the others."""
-        others = np.c_[self._y, np.ones(len(self._y))]
+        others = np.c_[self._y, self._ones]
         others[row] = 0
         solved = self.factor.solve(np.c_[others, np.arange(len(others)) == row], run)
         unit = solved[:, -1:] / solved[row, -1]
         predicted = -solved[row, :-1] / solved[row, -1]  # of y and the ones, with no intercept
-        sums = (solved[:, :-1] - unit * solved[row, :-1]).sum(axis=0)
+        sums = (self._ones * (solved[:, :-1] - unit * solved[row, :-1])).sum(axis=0)
         return np.asarray(
             self._y[row] - predicted[:-1] - sums[:-1] / sums[-1] * (1 - predicted[-1])
         )

@@ -42,6 +42,7 @@ class Settings(NamedTuple):
     target_transform: Power | None = None
     outliers: Outliers | None = None
     n_neighbors: int | None = None
+    gradient_alpha: float | None = None
 
     @property
     def counts(self) -> tuple[int | None, int | None]:

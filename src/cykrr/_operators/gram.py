@@ -23,17 +23,25 @@ def narrowed(V: Array, dtype: Precision) -> tuple[Reals, Array]:
 class Gram:
     """The kernel matrix K of a basis's own rows. Systems with different ridges share it."""
 
+    is_local = True  # whether a row's nearest rows, by the kernel's values, tell most about it
+
     def __init__(self, basis: Basis, definite: bool = True, diagonal: Array | None = None) -> None:
         self.basis = basis
         self.definite = definite  # False if K is known to be indefinite in general
         self.size = basis.size
         self.diagonal = finite(basis.diagonal(basis.rows)) if diagonal is None else diagonal
         self.itemsize = np.dtype(basis.dtype).itemsize
+        self.pass_flops = basis.flops  # for each entry, in a product that stores nothing
         self._stored: list[core.Tiles] = []
 
     @property
     def columns(self) -> tuple[slice, ...]:
         return panel_columns(self.size)
+
+    @cached_property
+    def constant(self) -> Array:
+        """What each row observes of the function 1."""
+        return np.ones((self.size, 1))
 
     @cached_property
     def _fresh(self) -> list[core.Tiles]:

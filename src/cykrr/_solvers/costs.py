@@ -81,7 +81,7 @@ class Job:
         """Store in turn each triangle that repays it, and fits beside a solver of `size` bytes."""
         prices, cost, stored = self.prices, 0.0, []
         for gram, count in counts.items():
-            fresh = self.n**2 / 2 * gram.basis.flops * prices.value
+            fresh = self.n**2 / 2 * gram.pass_flops * prices.value
             filling = 0 if gram.is_stored else fresh + gram.stored_bytes * prices.cold_byte
             reading = filling + count * self._reading(gram.stored_bytes)
             if reading < count * fresh and self.run.fits(size + gram.stored_bytes):

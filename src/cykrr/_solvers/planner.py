@@ -74,7 +74,7 @@ def _shortcuts(job: Job) -> Iterator[Attempt]:
     bids: list[tuple[float, str, Callable[[float], Solution]]] = []
     if job.fits("mixed_cg"):
         bids.append((mixed_cg.forecast(job), "mixed_cg", partial(mixed_cg.solve, job)))
-    if gram.definite and job.n >= VECCHIA_ROWS:
+    if gram.definite and gram.is_local and job.n >= VECCHIA_ROWS:
         neighbours = vecchia_cg.Forecast(job)
         bids.append((neighbours.cost, "vecchia_cg", neighbours.solve))
     bids = sorted((bid for bid in bids if bid[0] < direct), key=lambda bid: bid[0])

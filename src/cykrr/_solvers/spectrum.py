@@ -78,7 +78,7 @@ class Spectrum:
     def likely_condition(self) -> float:
         """The condition number, if K's pivots keep falling as they do within the patch."""
         rows = len(self._patch)
-        if len(self._patch_pivots) < rows:
+        if len(self._patch_pivots) < rows or not self._system.gram.is_local:
             return self.condition()
         late, fewer = self._patch_pivots, self._pivots(rows // 4)
         fall = late[len(late) * 3 // 4] / fewer[len(fewer) * 3 // 4]

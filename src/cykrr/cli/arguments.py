@@ -17,6 +17,7 @@ KERNELS = [
     "sigmoid",
     "cosine",
     "chi2",
+    "tanimoto",
 ]
 COLUMNS: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
 NAMED_SEPARATORS = {"tab": "\t", r"\t": "\t", "space": " "}

@@ -6,7 +6,7 @@
 
 from cykrr.kernels.base import Kernel, Product, Sum
 from cykrr.kernels.distance import RBF, Laplacian, Matern
-from cykrr.kernels.dot import Cosine, Linear, Polynomial, Sigmoid
+from cykrr.kernels.dot import Cosine, Linear, Polynomial, Sigmoid, Tanimoto
 from cykrr.kernels.histogram import AdditiveChi2, Chi2
 from cykrr.kernels.per_target import PerTargetSum
 
@@ -24,4 +24,5 @@ __all__ = [
     "Product",
     "Sigmoid",
     "Sum",
+    "Tanimoto",
 ]

@@ -212,6 +212,8 @@ class Composite(Kernel):
             return "give its parts their own scales"
         if feature == "n_neighbors" and self.definite and self._is_built_in:
             return min((part._refusal(feature) for part in self.parts), key=bool)  # one will do
+        if feature == "gradients":
+            return super()._refusal(feature)
         return next(filter(None, (part._refusal(feature) for part in self.parts)), None)
 
 

@@ -6,13 +6,13 @@ from typing import Any
 from cykrr._types import Input
 from cykrr.kernels.base import Function, Kernel, Product, Sum
 from cykrr.kernels.distance import RBF, Laplacian, Matern
-from cykrr.kernels.dot import Cosine, Linear, Polynomial, Sigmoid
+from cykrr.kernels.dot import Cosine, Linear, Polynomial, Sigmoid, Tanimoto
 from cykrr.kernels.histogram import AdditiveChi2, Chi2
 from cykrr.kernels.per_target import PerTargetSum
 from cykrr.kernels.precomputed import Precomputed
 
 _KINDS = (RBF, Laplacian, Matern, Polynomial, Linear, Sigmoid, Cosine, Chi2, AdditiveChi2)
-BY_NAME: dict[str, type[Kernel]] = {kind.name: kind for kind in (*_KINDS, Precomputed)}
+BY_NAME: dict[str, type[Kernel]] = {kind.name: kind for kind in (*_KINDS, Tanimoto, Precomputed)}
 BY_NAME["poly"] = Polynomial
 _SAVED = BY_NAME | {kind.name: kind for kind in (Sum, Product, PerTargetSum)}
 

@@ -35,6 +35,7 @@ class DistanceKernel(FeatureKernel):
     gamma: Scale | None
 
     _length_factor: ClassVar[float] = 1
+    _has_kink = False  # where two rows meet
     _refusals: ClassVar[dict[str, str]] = {}
 
     def __init__(
@@ -77,6 +78,11 @@ class DistanceKernel(FeatureKernel):
 
     def _inverse_lengths(self, X: Rows) -> Array:
         return np.ones(X.shape[1]) / np.asarray(self.lengthscale)
+
+    def _refusal(self, feature: str) -> str | None:
+        if feature == "gradients" and self._has_kink:
+            return FeatureKernel._refusals[feature]
+        return super()._refusal(feature)
 
     def _typical_value(self, sample: Rows, positions: Index, run: Run) -> float:
         return 1.0
@@ -136,6 +142,7 @@ class Laplacian(DistanceKernel):
     """
 
     name = "laplacian"
+    _has_kink = True
 
     def _formula(self) -> core.Formula:
         return self._scaled(Term.ABSOLUTE_DIFFERENCE, Profile.DECAY)
@@ -179,6 +186,7 @@ class Matern(DistanceKernel):
         if nu not in _MATERN:
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}. For infinity, use RBF.")
         object.__setattr__(self, "nu", float(nu))
+        object.__setattr__(self, "_has_kink", nu < 1)
         super().__init__(gamma=gamma, lengthscale=lengthscale, columns=columns)
         if self.gamma is not None and np.max(self.gamma) > MAX_SCALE:
             raise ValueError(f"gamma must be at most {MAX_SCALE}, not {gamma!r}. Rescale X.")

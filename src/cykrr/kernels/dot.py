@@ -6,9 +6,10 @@ import numpy as np
 
 from cykrr._data.scaling import inverse_norms, scale_rows
 from cykrr._data.validation import dense
-from cykrr._operators.basis import stored_bytes
+from cykrr._operators.basis import Basis, stored_bytes
+from cykrr._operators.tanimoto import COUNT_BYTES, DOT, MOST_FEATURES, TanimotoBasis
 from cykrr._runtime.simd import core
-from cykrr._types import Array, Rows
+from cykrr._types import Array, Index, Rows
 from cykrr.kernels.features import FeatureKernel, ScalarKernel
 
 Term, Profile = core.Term, core.Profile
@@ -37,7 +38,7 @@ class Linear(FeatureKernel):
         return self.columns is None
 
     def _formula(self) -> core.Formula:
-        return core.Formula(Term.PRODUCT, Profile.POWER, 1, None)
+        return DOT
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,6 +72,35 @@ class Cosine(Linear):
 
     def _basis_bytes(self, X: Rows) -> float:
         return super()._basis_bytes(X) + stored_bytes(X)
+
+
+@dataclass(frozen=True, repr=False)
+class Tanimoto(FeatureKernel):
+    """x·z / (|x|² + |z|² - x·z), for fingerprints of bits or counts. Two rows of zeros give 1.
+
+    Parameters
+    ----------
+    columns : sequence of int or str, optional
+        The features to use: positions, a range, or a data frame's names. By default, all.
+
+    Examples
+    --------
+    >>> from cykrr import Tanimoto
+    >>> Tanimoto()([[1, 1, 0, 1]], [[1, 0, 1, 1]])
+    array([[0.5]])
+    """
+
+    name = "tanimoto"
+
+    def _formula(self) -> core.Formula:
+        return DOT
+
+    def _basis(self, X: Rows, active: Index | slice = slice(None)) -> Basis:
+        return TanimotoBasis(X if isinstance(active, slice) else X[active])
+
+    def _basis_bytes(self, X: Rows) -> float:
+        counts = COUNT_BYTES * (X.shape[0] + core.STRIP_WIDTH) * min(X.shape[1], MOST_FEATURES)
+        return float(super()._basis_bytes(X) + counts)
 
 
 @dataclass(frozen=True, repr=False)

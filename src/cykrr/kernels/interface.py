@@ -33,6 +33,7 @@ class KernelInterface:
     _refusals: ClassVar[dict[str, str]] = {  # what the kernel cannot give, and why
         "per_feature": "only rbf, laplacian and matern take a scale for each feature",
         "n_neighbors": "only rbf, laplacian and matern tell which rows are near. Use n_centers",
+        "gradients": "only rbf, and matern with nu of 1.5 or 2.5, can learn from derivatives",
         "standardize_sparse": "centring would make the sparse X dense. Scale it yourself",
     }
 
