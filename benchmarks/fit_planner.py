@@ -89,7 +89,9 @@ def draw(seed: int, most_rows: int) -> Problem:
         cykrr.Matern(1.5, gamma=math.sqrt(width / features)),
     ]
     kernels.append(0.7 * kernels[3] + 0.3 * kernels[2])
-    return Problem(kernels[rng.integers(len(kernels))], X, np.asfortranarray(y), log_uniform(1e-6, 1))
+    return Problem(
+        kernels[rng.integers(len(kernels))], X, np.asfortranarray(y), log_uniform(1e-6, 1)
+    )
 
 
 def seconds(job: Callable[[], Any]) -> tuple[float, Any]:

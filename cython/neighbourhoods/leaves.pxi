@@ -1,6 +1,6 @@
 # The leaves of a tree of planes: the leaf of a point, and the rows around a leaf.
 #
-# A node holds the leaves first:last, and the plane `middle` cuts it at middle = (first + last) // 2.
+# A node holds the leaves first:last, and is cut by the plane numbered (first + last) // 2.
 # Of n rows in L leaves, leaf i has those from i n // L.
 
 from cython.parallel cimport prange, threadid

@@ -127,7 +127,7 @@ def test_a_slope_does_not_step_between_leaves():
 
 @pytest.mark.parametrize("centres", [None, 20])
 def test_files_pickles_and_growth_give_the_same_model(centres, tmp_path):
-    warp, weights = Warp([0], [0], [1], [0.5]), np.arange(len(Y)) % 5
+    warp, weights = Warp([0], [0], [1], [1], [0.5]), np.arange(len(Y)) % 5
     params = PLAIN | {"warp": warp, "target_transform": Power(0.5), "n_centers": centres}
     model = KRRModel(**params, n_neighbors=80).fit(X, Y, weights)
     model.save(tmp_path / "model.npz")

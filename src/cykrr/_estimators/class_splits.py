@@ -62,7 +62,7 @@ def check_hidden(folds: Folds, classes: Classes, codes: Index) -> None:
     """Held-out rows of a class that was not trained on would teach that no value means anything."""
     hidden, totals = np.zeros(len(classes) + 1, np.intp), np.bincount(codes + 1)
     for fold in np.flatnonzero(folds.sizes > 1):
-        held = np.bincount(codes[folds.rows[folds.span(fold)]] + 1, minlength=len(totals))
+        held = np.bincount(codes[folds.rows[folds.span(int(fold))]] + 1, minlength=len(totals))
         trained = np.unique(codes[folds.trains[fold]]) + 1 if folds.trains else totals > held
         held[trained] = 0
         hidden += held

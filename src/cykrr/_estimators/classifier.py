@@ -154,7 +154,8 @@ standardize, encode, warp, solver, n_centers, max_memory, n_threads, random_stat
             held_rows = validation[0], classes.targets(held_codes)
 
         # Indicators of classes have no skew to mend, and a rare class is no outlier.
-        params = {name: getattr(self, name, None) for name in KRRModelCV().get_params()}
+        params: dict[str, Any] = dict.fromkeys(KRRModelCV().get_params())
+        params |= {name: value for name, value in self.get_params().items() if name in params}
         if validation is None:
             params["cv"] = class_splits(self.cv, codes, weights, groups)
 
@@ -172,8 +173,8 @@ standardize, encode, warp, solver, n_centers, max_memory, n_threads, random_stat
         is_open = self.kernel == self.per_feature == self.warp == "auto"
         rarest, features = np.bincount(codes[codes >= 0]).min(), fitted.regression.n_features_in_
         if is_open and allowance > SLIGHT * loss and rarest < ROWS_PER_SCALE * features:
-            rivals = [tuned(kernel=each, per_feature=False) for each in ("laplacian", "linear")]
-            fitted = min((fitted, loss + allowance), *rivals, key=lambda each: each[1])[0]
+            rivals = [tuned(kernel=each, per_feature=False)[:2] for each in ("laplacian", "linear")]
+            fitted = min([(fitted, loss + allowance), *rivals], key=lambda each: each[1])[0]
         self._fitted = fitted
         return self
 

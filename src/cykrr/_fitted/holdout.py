@@ -93,7 +93,7 @@ def own_holdout(state: State, run: Run) -> Holdout:
     if numbers.min() == numbers.max():
         raise ValueError("held-out errors need at least 2 distinct rows of positive weight")
     order, starts = _by_fold(numbers)
-    size = state.method.rank(data) + np.diff(starts).max()
+    size = state.method.rank(data) + int(np.diff(starts).max())
     if len(active) <= EXACT_ROWS and run.fits(8 * size**2):
         held = data.y[active] - fold_residuals(state, numbers, run)
         return Holdout(data, active[order], starts, held[order], groups=groups)

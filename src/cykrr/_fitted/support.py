@@ -4,13 +4,12 @@ No held-out row was ever so far off, so the scores say nothing of them. Their er
 the first one comes, by holding out whole slabs of that feature.
 """
 
-import os
 import warnings
+from pathlib import Path
 
 import numpy as np
 lazy from scipy.special import stdtrit
 
-import cykrr
 from cykrr._data.scaling import binary_units
 from cykrr._data.validation import dense
 from cykrr._fitted.calibration import MOST_FEATURES
@@ -116,5 +115,5 @@ def warn_if_outside(state: State, outside: Index, count: int, independent: float
             f"{outside[feature]:,} of these {count:,} rows lie outside the training data's range "
             f"of {name}, so their intervals are an extrapolation and may cover less than they "
             "should. Add training rows like them.",
-            skip_file_prefixes=(os.path.dirname(cykrr.__file__),),
+            skip_file_prefixes=(str(Path(__file__).parents[1]),),
         )

@@ -5,7 +5,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from cykrr._operators.basis import Basis
-from cykrr._operators.derivatives import DerivativeSum
 from cykrr._operators.matmul import matmul
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows

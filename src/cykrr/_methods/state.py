@@ -292,7 +292,8 @@ class State:
         if (transform := self.transform) is None:
             return np.ones_like(latent)
         mean = transform.mean(latent)
-        return transform.slope(latent) * ((mean > transform.floor) & (mean < transform.ceiling))
+        is_free = (mean > transform.floor) & (mean < transform.ceiling)
+        return np.where(is_free, transform.slope(latent), 0)
 
     def predict(self, X: Rows, run: Run) -> Array:
         return self.mean(self.latent(X, run))

@@ -40,7 +40,7 @@ def row_bytes(rows: Rows) -> float:
     return stored_bytes(rows) / int(rows.shape[0])
 
 
-def sample_of(rows: Array) -> Array:
+def sample_of[T: (Array, Index, Reals)](rows: T) -> T:
     """Enough evenly spaced rows to tell where they lie."""
     return rows[:: 1 + len(rows) // SAMPLE_ROWS]
 

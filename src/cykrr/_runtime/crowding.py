@@ -43,7 +43,7 @@ class Crowding:
         if time.monotonic() < self._usage[0] + 2 * TURN_SECONDS:
             return False
         before, self._usage = self._usage, _usage()
-        seconds, used, preemptions = map(operator.sub, self._usage, before)
+        seconds, used, preemptions = map(operator.sub, self._usage, before, strict=True)
         return bool(preemptions * TURN_SECONDS >= seconds and used / seconds < workers - LOST_CORES)
 
     def give_way(self, workers: int, spare: int) -> None:

@@ -59,7 +59,8 @@ class Job:
 
     def __init__(self, system: System, targets: Targets, run: Run) -> None:
         self.system, self.targets, self.run = system, targets, run
-        self.n, self.columns = targets.values.shape
+        self.n: int = system.size
+        self.columns: int = targets.values.shape[1]
         self.prices = Prices()
         # What a copy of one row holds. A sparse or precomputed row is wider than its cost.
         self.features = min(system.gram.basis.rows.shape[1], int(system.gram.basis.flops / 2))

@@ -75,7 +75,7 @@ class Race:
         self.pool, self._options, self._scoring = pool, options, scoring
         self.has_few_targets = pool.y.shape[1] <= MOST_TARGETS
         # Many parameters would fit a few rows' squared errors, so they are judged by absolute ones
-        # and by the likelihood. Both reward a model that merely repeats tied targets, as of classes.
+        # and by the likelihood. Both reward a model that merely repeats tied targets.
         ties = np.unique(pool.y[:, 0], return_counts=True)[1].max() / len(pool)
         self._order = min(1 + 2 * ties, scoring.order)
         self._share = (1 - ties) * max(
@@ -96,7 +96,7 @@ class Race:
         return self._targets[power]
 
     def _error(self, rows: Index, residuals: Array, power: Power | None) -> float:
-        """In the caller's units. It blends the score with the loss, which a few rows cannot rule."""
+        """In the caller's units. A few rows can rule the score, so the loss has a say."""
         scoring, y, weights = self._scoring, self.pool.y[rows], self.pool.weights[rows]
         if self.has_few_targets:
             if power:

@@ -37,8 +37,9 @@ def run(args: Namespace) -> None:
         check_destination(args.output, [args.table, args.test, args.plot])
         _run(args, partial(replacing, args.output))
         return
+    model = io.BytesIO()
     with redirect_stdout(sys.stderr):
-        _run(args, partial(nullcontext, model := io.BytesIO()))
+        _run(args, lambda: nullcontext(model))
     sys.stdout.buffer.write(model.getbuffer())
 
 

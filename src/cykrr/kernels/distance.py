@@ -77,7 +77,7 @@ class DistanceKernel(FeatureKernel):
         return super()._scaled_for(n_columns)
 
     def _inverse_lengths(self, X: Rows) -> Array:
-        return np.ones(X.shape[1]) / np.asarray(self.lengthscale)
+        return np.asarray(np.ones(X.shape[1]) / np.asarray(self.lengthscale))
 
     def _refusal(self, feature: str) -> str | None:
         if feature == "gradients" and self._has_kink:

@@ -19,7 +19,7 @@ from cykrr._operators.neighbourhoods import end_to_end
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._solvers.acceptance import EPS
-from cykrr._types import Array, Index, Rows
+from cykrr._types import Array, Index, Precision, Reals, Rows
 
 SINGLE_RIDGE = 1e-3  # of the diagonal: from here, float32 moves a fit by under 1% of the noise
 
@@ -66,7 +66,7 @@ class LocalSum:
         ridge = np.maximum(data.ridge(alpha), self.least_ridge * prior)
         diagonal, left = prior + ridge, data.y - self.intercept - self.far(basis.rows, run)
         suits = (ridge >= SINGLE_RIDGE * prior) & (np.abs(np.log(diagonal)) < np.log(LARGEST))
-        precisions = [
+        precisions: list[Precision] = [
             np.float32 if all_do else np.float64
             for all_do in suits.reshape(len(rows), -1).all(axis=1)
         ]
@@ -83,7 +83,8 @@ class LocalSum:
         tiles, solved = basis.panel(slice(0, basis.size)), np.ascontiguousarray(right / units)
         for dtype in set(precisions):
             places = np.flatnonzero([each is dtype for each in precisions])
-            some, threads = solved[places].astype(dtype), min(run.threads(), len(places))
+            some: Reals = np.asarray(solved[places], dtype)
+            threads = min(run.threads(), len(places))
             if not core.solve_neighbourhoods(tiles, diagonal, places, some, threads):
                 raise indefinite()
             solved[places] = some
