@@ -90,7 +90,7 @@ def test_a_sample_is_held_out_if_the_factor_does_not_fit():
 
 def test_too_many_rows_are_refused_before_the_search():
     with pytest.raises(MemoryError, match="n_centers"):
-        KRRModelCV().fit(*make_data(300_000))
+        KRRModelCV(n_neighbors=None).fit(*make_data(300_000))
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "matern", ["linear", "laplacian"]])

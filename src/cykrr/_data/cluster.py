@@ -111,12 +111,13 @@ class DaskSource(Source):
         chunks = zip(accumulate(lengths, initial=0), *parts, strict=False)
         self._chunks = [chunk for chunk, length in zip(chunks, lengths, strict=True) if length]
 
+    def map(self, task: Callable[[Chunk, Run], Any], run: Run) -> list[Any]:
+        """The task's delayed result for each chunk."""
+        shared = shared_node(task), run.for_workers(), shared_node(self.treatment)
+        return [dask.delayed(_run_chunk)(*shared, *chunk) for chunk in self._chunks]
+
     def sum[T](self, task: Callable[[Chunk, Run], T], run: Run) -> T:
-        shared, start = shared_node(task), run.for_workers()
-        treatment = shared_node(self.treatment)
-        results = [
-            dask.delayed(_run_chunk)(shared, start, treatment, *chunk) for chunk in self._chunks
-        ]
+        results = self.map(task, run)
         while len(results) > 1:  # a fixed tree, so that the sum does not depend on the schedule
             pairs = map(dask.delayed(operator.add), results[::2], results[1::2], strict=False)
             results = [*pairs, *results[len(results) // 2 * 2 :]]

@@ -21,6 +21,7 @@ from cykrr._methods.state import Settings, State
 from cykrr._runtime.run import Run
 from cykrr._types import Array, FilePath, Index, Seed, TableLike
 lazy from cykrr._fitted.lazy import gather_predictions
+lazy from cykrr._fitted.parts import Parts
 
 logger = logging.getLogger("cykrr")
 logger.addHandler(logging.NullHandler())
@@ -38,6 +39,7 @@ class Regressor(Attributes, ABC):
     n_threads: int | None
     random_state: Seed
     progress: bool | str
+    _parts: Parts | None = None  # after a fit on Dask. The state is then that of a sample
 
     def _run(self) -> Run:
         seed: Any = self.random_state
@@ -53,6 +55,18 @@ class Regressor(Attributes, ABC):
         if state.layout.columns is not None:
             state.layout.refuse_ambiguous(X)
         return state
+
+    def _for_rows(self, compute: Callable[[State, Any, Run], Any], X: TableLike) -> Array:
+        """What takes each row by itself, wherever the model's own rows are."""
+        with self._run() as run:
+            state, parts = self._state_for(X), self._parts
+            return cast(
+                Array, parts.answer(compute, state, X, run) if parts else compute(state, X, run)
+            )
+
+    def _require_rows(self, job: str) -> None:
+        if self._parts:
+            self._parts.refuse(job)
 
     def _settings(self) -> Settings:
         return Settings(
@@ -105,6 +119,7 @@ class Regressor(Attributes, ABC):
         with self._lock():
             if self._fitted is None:
                 return self.fit(X, y, sample_weight)
+            self._require_rows("partial_fit")
             self._fit(partial(choose.extend, self._state_for(X), X, y, sample_weight))
         return self
 
@@ -136,19 +151,17 @@ class Regressor(Attributes, ABC):
         cov : ndarray of shape (m, m) or (m, m, t), only with `return_cov`
         """
         state, alone = self._state_for(X), not (return_std or return_cov)
-        if alone and (quick := predict_row(state, X)) is not None:
+        if alone and not self._parts and (quick := predict_row(state, X)) is not None:
             return cast(Array, quick)
+        if alone:
+            return self._for_rows(prediction.predict, X)
+        if return_std and return_cov:
+            raise ValueError("ask for return_std or return_cov, not both")
+        if return_std:
+            return self.predict(X), self.predict_std(X, noise=False)
         with self._run() as run:
-            if alone:
-                return cast(Array, prediction.predict(state, X, run))
-            if return_std and return_cov:
-                raise ValueError("ask for return_std or return_cov, not both")
-            spread = (
-                uncertainty.predict_std(state, X, False, run)
-                if return_std
-                else uncertainty.predict_covariance(state, X, run)
-            )
-            return prediction.predict(state, X, run), spread
+            covariance = uncertainty.predict_covariance(state, X, run)
+        return self.predict(X), covariance
 
     def predict_std(self, X: TableLike, noise: bool = True) -> Array:
         """Give the Gaussian-process standard deviation, in the units of y.
@@ -165,8 +178,7 @@ class Regressor(Attributes, ABC):
         -------
         ndarray of shape (m,) or (m, t)
         """
-        with self._run() as run:
-            return uncertainty.predict_std(self._state_for(X), X, noise, run)
+        return self._for_rows(lambda s, X, run: uncertainty.predict_std(s, X, noise, run), X)
 
     def predict_interval(self, X: TableLike, coverage: float = 0.9) -> tuple[Array, Array]:
         """Give bounds on a new observation, calibrated on held-out rows.
@@ -184,8 +196,8 @@ class Regressor(Attributes, ABC):
         -------
         low, high : ndarray of shape (m,) or (m, t)
         """
-        with self._run() as run:
-            return intervals.predict_interval(self._state_for(X), X, coverage, run)
+        both = self.predict_quantiles(X, intervals.levels_for(coverage))
+        return both[..., 0].copy(), both[..., 1].copy()
 
     def sample_y(self, X: TableLike, n_samples: int = 1, random_state: Seed = 0) -> Array:
         """Draw functions from the Gaussian process, whose covariance `return_cov` gives.
@@ -217,9 +229,9 @@ class Regressor(Attributes, ABC):
         -------
         ndarray of shape (m, q) or (m, t, q)
         """
-        with self._run() as run:
-            found: Array = intervals.predict_quantiles(self._state_for(X), X, quantiles, run)
-            return found
+        return self._for_rows(
+            lambda s, X, run: intervals.predict_quantiles(s, X, quantiles, run), X
+        )
 
     def predict_gradient(self, X: TableLike) -> Array:
         """Differentiate the prediction by each feature, in the caller's units.
@@ -233,9 +245,7 @@ class Regressor(Attributes, ABC):
         ndarray of shape (m, d) or (m, t, d)
             At a kink of the kernel, 0 is taken.
         """
-        with self._run() as run:
-            gradient: Array = prediction.predict_gradient(self._state_for(X), X, run)
-            return gradient
+        return self._for_rows(prediction.predict_gradient, X)
 
     def loo_predict(self) -> Array:
         """Predict each training row from all the others, with scaling and centres held fixed.
@@ -244,6 +254,7 @@ class Regressor(Attributes, ABC):
         -------
         ndarray of shape (n,) or (n, t)
         """
+        self._require_rows("loo_predict")
         with self._run() as run:
             return uncertainty.loo_predict(self._state, run)
 
@@ -309,6 +320,7 @@ class Regressor(Attributes, ABC):
             Whether to save the training rows that predictions do not need: those of a linear or
             Nyström model, and those of weight 0. `loo_predict` and `predict_std` need them.
         """
+        self._require_rows("save")
         storage.save(self._saved(), path, keep_rows)
 
     def _saved(self) -> storage.Saved:

@@ -86,6 +86,7 @@ standardize, encode, warp, solver, n_centers, max_memory, n_threads, random_stat
         warp: Switch | Warp | None = "auto",
         solver: str = "auto",
         n_centers: int | None = None,
+        n_neighbors: int | Literal["auto"] | None = "auto",
         max_memory: float | str | None = None,
         n_threads: int | None = None,
         random_state: Seed = 0,
@@ -106,6 +107,7 @@ standardize, encode, warp, solver, n_centers, max_memory, n_threads, random_stat
         self.warp = warp
         self.solver = solver
         self.n_centers = n_centers
+        self.n_neighbors = n_neighbors
         self.max_memory = max_memory
         self.n_threads = n_threads
         self.random_state = random_state

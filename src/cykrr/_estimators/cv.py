@@ -9,24 +9,28 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cykrr._data.gradients import with_gradients
 from cykrr._data.power import Power
 from cykrr._data.problem import Problem, read_problem
 from cykrr._data.targets import Outliers
+from cykrr._data.validation import is_dask
 from cykrr._data.warp import Warp
 from cykrr._estimators.base import Regressor
 from cykrr._estimators.model import KRRModel
 from cykrr._fitted.calibration import calibration_of
 from cykrr._fitted.storage import Saved
-from cykrr._methods.state import State
+from cykrr._methods.state import Settings, State
 from cykrr._runtime.run import Run
 from cykrr._tuning import EXTRAS, Results, SearchOptions, error_surface, tune
 from cykrr._types import Array, Input, Output, Seed, TableLike
 from cykrr.kernels import Kernel
+lazy from cykrr._tuning.cluster import tune_on_cluster
 
 type Switch = bool | Literal["auto"]
 type KernelLike = str | Kernel | Callable[[Any, Any], Any]
 
 CHOSEN = ("kernel", "alpha", "fit_intercept", "standardize")  # always in `best_params_`
+COUNTS = ("n_centers", "n_neighbors")
 
 
 class KRRModelCV(Regressor):
@@ -67,6 +71,11 @@ class KRRModelCV(Regressor):
         Whether to learn a warp of skewed features, a power of skewed targets, and which targets are
         wrong. "auto" does, unless there is a grid or a given `kernel`. Each also takes the value
         that `KRRModel` does.
+    gradient_alpha : float, optional
+        As for `KRRModel`. By default it is searched.
+    n_neighbors : int, None or "auto", default "auto"
+        "auto" is exact up to 50,000 rows, and chooses among neighbours, centres and both beyond.
+        With a grid, a named `solver`, `n_centers` or gradients it is None, which is exact.
     solver, n_centers, max_memory, n_threads, random_state, progress
         As for `KRRModel`.
 
@@ -105,8 +114,10 @@ class KRRModelCV(Regressor):
         warp: Switch | Warp | None = "auto",
         target_transform: Switch | Power | None = "auto",
         outliers: Switch | Outliers | None = "auto",
+        gradient_alpha: float | None = None,
         solver: str = "auto",
         n_centers: int | None = None,
+        n_neighbors: int | Literal["auto"] | None = "auto",
         max_memory: float | str | None = None,
         n_threads: int | None = None,
         random_state: Seed = 0,
@@ -126,8 +137,10 @@ class KRRModelCV(Regressor):
         self.warp = warp
         self.target_transform = target_transform
         self.outliers = outliers
+        self.gradient_alpha = gradient_alpha
         self.solver = solver
         self.n_centers = n_centers
+        self.n_neighbors = n_neighbors
         self.max_memory = max_memory
         self.n_threads = n_threads
         self.random_state = random_state
@@ -141,12 +154,15 @@ class KRRModelCV(Regressor):
         *,
         groups: ArrayLike | None = None,
         validation: tuple[TableLike, TableLike] | None = None,
+        gradients: ArrayLike | None = None,
+        directions: ArrayLike | None = None,
     ) -> Self:
         """Choose the parameters, fit them to all of X and y, and calibrate the intervals.
 
         Parameters
         ----------
         X : array-like, data frame or sparse matrix of shape (n, d)
+            The rows of a Dask collection stay on its workers, and are tuned on a sample.
         y : array-like of shape (n,) or (n, t)
         sample_weight : array-like of shape (n,), optional
             Weighs each row in the fit and in the scores.
@@ -154,6 +170,8 @@ class KRRModelCV(Regressor):
             Rows with the same label are held out together.
         validation : (X_val, y_val), optional
             Rows to score on, in place of `cv`. They are never trained on.
+        gradients, directions : array-like, optional
+            As for `KRRModel.fit`.
 
         Returns
         -------
@@ -161,17 +179,34 @@ class KRRModelCV(Regressor):
         """
 
         def search(_: object, run: Run) -> State:
-            options = SearchOptions.read(self.get_params())
-            problem = _read_rows(X, y, sample_weight, self.n_centers, self.encode)
-            state, self._results = tune(problem, options, run, groups, validation)
-            self._seed = run.random_state
-            self._wrong = {row: _targets(problem.data.y[row]) for row in state.outliers}
+            has_gradients = gradients is not None or directions is not None
+            options = SearchOptions.read(self.get_params(), has_gradients=has_gradients)
+            if any(map(is_dask, (X, y, sample_weight))):
+                if has_gradients or any(each is not None for each in (groups, self.cv)):
+                    raise ValueError("cv, groups and gradients need rows in memory, not on Dask")
+                rows = X, y, sample_weight, self.encode
+                state, found, parts, targets = tune_on_cluster(*rows, options, run, validation)
+            else:
+                problem = _read_rows(X, y, sample_weight, options.settings, self.encode)
+                problem, parts = with_gradients(problem, gradients, directions), None
+                state, found = tune(problem, options, run, groups, validation)
+                targets = problem.data.y
+            self._results, self._parts, self._seed = found, parts, run.random_state
+            self._wrong = {row: _targets(targets[row]) for row in state.outliers}
             return state
 
         self._fit(search)
         for message in _edges(self._found) + _wrong_targets(self._found, self._wrong):
             warnings.warn(message, stacklevel=2)
         return self
+
+    def _settings(self) -> Settings:
+        """With what the search chose, once it has."""
+        if self._results is None:
+            return super()._settings()
+        chosen = self._results.candidate.settings
+        centres = self.n_centers or chosen.n_centers
+        return chosen._replace(solver=self.solver, n_centers=centres, outliers=None)
 
     def _saved(self) -> Saved:
         """With the calibration, which `partial_fit` may have left for later."""
@@ -186,7 +221,8 @@ class KRRModelCV(Regressor):
         chosen = self.best_params_
         name = re.sub(r"gamma=\(.*?\)", "gamma=[...]", repr(self.kernel_))
         name = re.sub(r"[\d.e-]+(?= \* )", lambda weight: f"{float(weight[0]):.3g}", name)
-        extras = "".join(f", with {each}" for each in EXTRAS if each in chosen)
+        extras = "".join(f", {each}={chosen[each]}" for each in COUNTS if each in chosen)
+        extras += "".join(f", with {each}" for each in EXTRAS if each in chosen)
         alpha = "[...]" if self._found.options.alpha_per_target else f"{chosen['alpha']:.3g}"
         return (
             f"{super().__repr__()} <chose {name}, alpha={alpha}, "
@@ -194,7 +230,7 @@ class KRRModelCV(Regressor):
         )
 
     def _model_params(self) -> dict[str, Any]:
-        state = self._state
+        state, settings = self._state, self._settings()
         shared = {name: getattr(self, name, None) for name in KRRModel().get_params()}
         return shared | {
             "kernel": self.kernel_,
@@ -206,6 +242,9 @@ class KRRModelCV(Regressor):
             "warp": state.space.warp,
             "target_transform": state.transform,
             "outliers": self._wrong or None,
+            "n_centers": settings.n_centers,
+            "n_neighbors": settings.n_neighbors,
+            "gradient_alpha": settings.gradient_alpha,
         }
 
     @property
@@ -281,11 +320,11 @@ class KRRModelCV(Regressor):
         return self._found.table
 
 
-def _read_rows(X: Input, y: Input, weights: Input, n_centers: int | None, encode: bool) -> Problem:
+def _read_rows(X: Input, y: Input, weights: Input, settings: Settings, encode: bool) -> Problem:
     """X stays where it is if Nyström will stream it."""
-    if n_centers is not None:
+    if settings.n_centers and not settings.n_neighbors:
         problem = read_problem(X, y, weights, copy=False, encode=encode)
-        if n_centers < problem.data.n_active:
+        if settings.n_centers < problem.data.n_active:
             return problem
     return read_problem(X, y, weights, encode=encode)
 

@@ -18,7 +18,7 @@ from cykrr._types import Array, Index, Rows
 EXACT_ROWS = 4000  # up to here, every row is held out in turn, from one factorisation
 HELD_SHARE = 1 / 8  # of more rows, for a second fit
 HELD_ROWS = 2000  # put a 90% interval's coverage within 0.7%, as a standard error
-SCOUTED_LEAVES = 256  # from which a model with neighbours holds out rows
+SCOUTED_LEAVES = 128  # from which a model with neighbours holds out rows
 SLIGHT_LEVERAGE = 0.01  # a bound as low as this serves in place of the leverages
 
 
@@ -33,7 +33,6 @@ class Holdout:
     trains: list[Index] | None = None
     groups: Index | None = None  # a number for each row of `data`, shared by dependent rows
     is_validation: bool = False
-    variances: Array | None = None  # like `predictions`, if they came with them
 
     def features(self, rows: Index | slice) -> Rows:
         """Some rows of `data.X`, which under Nyström is still the caller's own table."""
@@ -87,7 +86,7 @@ def own_holdout(state: State, run: Run) -> Holdout:
     data = state.require_training()
     groups = copy_numbers(data)
     if state.method.n_neighbors:
-        return from_leaves(state, groups, SCOUTED_LEAVES, run)
+        return _from_leaves(state, groups, run)
     active = np.flatnonzero(data.row_weights)
     numbers = active if groups is None else groups[active]
     if numbers.min() == numbers.max():
@@ -118,23 +117,28 @@ def refit(state: State, rows: Index, run: Run) -> State:
     return method.fit(state.space, problem, state.alphas, settings, run)
 
 
-def from_leaves(state: State, groups: Index | None, count: int, run: Run) -> Holdout:
-    """Rows of only `count` leaves, since each costs a factorisation. Each goes with its group."""
-    data, scouts = state.require_training(), local_sum(state).leaves.scouts(count, run)
+def scouted(state: State, groups: Index | None, run: Run) -> tuple[Index, Index]:
+    """Rows to hold out, each with its group, and where each group starts and the last one ends.
+
+    They come from only some leaves of a model with neighbours, since each costs a factorisation.
+    """
+    scouts = local_sum(state).leaves.scouts(SCOUTED_LEAVES, run)
     rows = run.rng().permutation(scouts)[:SAMPLE_ROWS]
-    starts = np.arange(len(rows) + 1)
-    if groups is not None:
-        chosen = run.rng().permutation(present := np.unique(groups[scouts]))
-        chosen = chosen[: 1 + len(present) * SAMPLE_ROWS // len(scouts)]
-        rows = np.flatnonzero(np.isin(groups, chosen) & (data.row_weights > 0))
-        rows = rows[np.argsort(groups[rows], kind="stable")]
-        starts = np.append(np.unique(groups[rows], return_index=True)[1], len(rows))
-    held, variances = data.y[rows], np.empty((len(rows), len(state.alphas)))
+    if groups is None:
+        return rows, np.arange(len(rows) + 1)
+    chosen = run.rng().permutation(present := np.unique(groups[scouts]))
+    chosen = chosen[: 1 + len(present) * SAMPLE_ROWS // len(scouts)]
+    rows = np.flatnonzero(np.isin(groups, chosen) & (state.require_training().row_weights > 0))
+    order, starts = _by_fold(groups[rows])
+    return rows[order], starts
+
+
+def _from_leaves(state: State, groups: Index | None, run: Run) -> Holdout:
+    data, (rows, starts) = state.require_training(), scouted(state, groups, run)
+    held = data.y[rows]
     for alpha, targets in state.groups():
-        residuals, variance = LeafFits(state, alpha, targets).residuals(rows, starts, run)
-        held[:, targets] -= residuals
-        variances[:, targets] = variance[:, None]
-    return Holdout(data, rows, starts, held, groups=groups, variances=variances)
+        held[:, targets] -= LeafFits(state, alpha, targets).residuals(rows, starts, run)[0]
+    return Holdout(data, rows, starts, held, groups=groups)
 
 
 def _from_sample(state: State, run: Run) -> Holdout:

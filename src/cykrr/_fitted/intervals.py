@@ -87,10 +87,8 @@ def predict_quantiles(state: State, X: Input, quantiles: Input, run: Run) -> Out
     return compute(state, X, run)
 
 
-def predict_interval(state: State, X: Input, coverage: float, run: Run) -> tuple[Output, Output]:
+def levels_for(coverage: float) -> Array:
+    """The quantiles that bound an interval."""
     if not (isinstance(coverage, float | Real) and 0 < coverage < 1):
         raise ValueError(f"coverage must be between 0 and 1, such as 0.9, not {coverage!r}")
-    both = predict_quantiles(state, X, (1 + np.array([-1, 1]) * float(coverage)) / 2, run)
-    if is_dask(X):
-        return both[..., 0], both[..., 1]
-    return both.take(0, axis=-1), both.take(1, axis=-1)
+    return (1 + np.array([-1, 1]) * float(coverage)) / 2

@@ -47,17 +47,23 @@ def _features(state: State, X: Input) -> Any:
     return X if given == columns.labels else X.iloc[:, label_positions(columns.labels, given or ())]
 
 
-def predict_lazily(predict: Callable[..., Output], state: State, X: Input, run: Run) -> Output:
-    """`predict(state, chunk, run, first_row)` for each chunk of X, as a Dask array."""
+def feature_array(state: State, X: Input) -> Any:
+    """A Dask array whose chunks are whole rows of the fitted features."""
     X = _features(state, X)
     if is_frame(X):
         X = X.map_partitions(frame_values, meta=np.empty((0, *X._meta.shape[1:])))
     if X.ndim != 2:
         raise ValueError(f"a Dask X must be a 2-D table of rows, but has shape {X.shape}")
+    return X.rechunk({1: -1})
+
+
+def predict_lazily(predict: Callable[..., Output], state: State, X: Input, run: Run) -> Output:
+    """`predict(state, chunk, run, first_row)` for each chunk of X, as a Dask array."""
+    X = feature_array(state, X)
     shape = predict(state, np.empty((0, X.shape[1])), run).shape[1:]
     return da.map_blocks(
         partial(_predict_chunk, predict=predict, start=run.for_workers()),
-        X.rechunk({1: -1}),
+        X,
         shared_node(replace(state, rows=NoRows()) if state.method.by_features else state),
         chunks=(X.chunks[0], *shape),
         drop_axis=1,

@@ -110,8 +110,6 @@ class FunctionVariance:
 
     def held_out(self, state: State, holdout: Holdout, chosen: Index, run: Run) -> Array:
         """At `holdout.rows[chosen]`, each as it was in its own fold's fit."""
-        if holdout.variances is not None:
-            return holdout.variances[chosen]
         size = _row_bytes(state.known_rows().X)
         parts = run.batches(len(chosen), 0, size, "calibrating")
         places = _places_in_basis(state, holdout, run) if self._locals else np.zeros(0, np.intp)
@@ -137,13 +135,14 @@ class FunctionVariance:
         }
         variance = np.empty((len(rows), len(self.noise)))
         for targets, local in self._locals:
-            assert isinstance(local, LocalVariance)  # leaves give theirs with the holdout
             variance[:, targets] = local.held_out(X, folds, absent, run)[:, None]
         return variance
 
 
 def _places_in_basis(state: State, holdout: Holdout, run: Run) -> Index:
     """For each row of the holdout's data, its position among the basis's rows, or -1."""
+    if state.method.n_neighbors:
+        return np.arange(len(holdout.data.y))
     rows, _, used = state.require_expansion()
     if not state.method.by_features:
         places = np.full(rows.shape[0], -1)

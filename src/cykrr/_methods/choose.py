@@ -58,6 +58,12 @@ def choose_method(
     return Banded() if kernel._is_per_target else Dual()
 
 
+def method_for(space: FeatureSpace, data: Data, settings: Settings) -> Method:
+    if data.gradients:
+        return GradientDual.of(space, settings)
+    return choose_method(space.kernel, data.n_active, data.X.shape[1], *settings.counts)
+
+
 def _check_scaling(kernel: Kernel, sparse: bool) -> None:
     kernel._require("standardize")
     if sparse:
@@ -97,9 +103,7 @@ def fit_problem(
     space: FeatureSpace, problem: Problem, alpha: Input, settings: Settings, run: Run
 ) -> State:
     data = problem.data
-    method = choose_method(space.kernel, data.n_active, data.X.shape[1], *settings.counts)
-    if data.gradients:
-        method = GradientDual.of(space, settings)
+    method = method_for(space, data, settings)
     alphas = as_alphas(alpha, data.y.shape[1])
     with method.holding(space, data, run):
         return method.fit(space, problem, alphas, settings, run)

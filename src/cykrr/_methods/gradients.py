@@ -82,7 +82,7 @@ class GradientDual(Method):
     @classmethod
     def of(cls, space: FeatureSpace, settings: Settings) -> Self:
         space.kernel._require("gradients")
-        for name in ("n_centers", "warp", "target_transform"):
+        for name in ("n_centers", "n_neighbors", "warp", "target_transform"):
             if getattr(settings, name) is not None:
                 raise ValueError(f"{name} does not work with gradients. Leave it out.")
         alpha = settings.gradient_alpha

@@ -34,7 +34,7 @@ class RowSets:
     def spread(self, sets: Index, count: int) -> Index:
         """`count` evenly spaced rows of each of these sets, with repeats if it has fewer."""
         steps = self._sizes[sets, None] * np.arange(count) // count
-        return self.rows[self._starts[sets, None] + steps]
+        return np.asarray(self.rows[self._starts[sets, None] + steps])
 
 
 def end_to_end(rows: Index) -> Index:

@@ -16,7 +16,6 @@ from cykrr._methods.state import FeatureSpace
 from cykrr._operators.basis import row_bytes
 from cykrr._operators.neighbourhoods import Neighbourhoods
 from cykrr._tuning.crossval import CrossValidation
-from cykrr._tuning.folds import Folds
 from cykrr._types import Array, Index, Rows
 
 POOL_ROWS = 100_000  # the most from which blocks are drawn
@@ -29,14 +28,6 @@ class Block(NamedTuple):
 
     rows: Index
     starts: Index  # fold i is rows[starts[i]:starts[i + 1]]
-
-
-def _fold_numbers(cv: CrossValidation) -> Index:
-    """For each row, the last fold that holds it out, or a number of its own."""
-    numbers = -1 - np.arange(len(cv.data.y))
-    if isinstance(cv.plan, Folds):
-        numbers[cv.plan.rows] = cv.plan.numbers
-    return numbers
 
 
 def _varies(cv: CrossValidation) -> NDArray[np.bool_]:
@@ -60,7 +51,7 @@ class Pool:
         room = cv.run.batch_size(0, row_bytes(data.X))
         chosen = cv.run.rng().permutation(len(rows))[: min(POOL_ROWS, room)]
         self.rows = rows[chosen]
-        self._folds = _fold_numbers(cv)[self.rows]
+        self._folds = cv.fold_numbers()[self.rows]
         self.weight = float(np.median(weights))
         self.weights: Array = weights[chosen] / self.weight
         self.y = data.y[self.rows]

@@ -3,19 +3,21 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from cykrr._data.power import Power
 from cykrr._data.problem import Problem, Stream
-from cykrr._data.validation import Data
+from cykrr._data.validation import Data, as_rows
 from cykrr._methods.choose import make_space, streamed_space, with_warp
-from cykrr._methods.state import FeatureSpace
+from cykrr._methods.state import FeatureSpace, Settings
 from cykrr._runtime.run import Run
+from cykrr._tuning.crossval import CrossValidation
 from cykrr._tuning.options import SearchOptions
 from cykrr._types import Array
-from cykrr.kernels import RBF, Kernel, Laplacian, Matern
+from cykrr.kernels import RBF, Kernel, Laplacian, Matern, Tanimoto
 from cykrr.kernels.catalog import as_kernel
 from cykrr.kernels.interface import Scale
 
@@ -27,6 +29,8 @@ SUMS = {
     RBF() + Laplacian(): 0.7,
     RBF() + Matern(2.5): 1.4,
 }
+WITH_GRADIENTS = (RBF(), Matern(2.5))
+FINGERPRINT_BITS, FINGERPRINT_DENSITY = 128, 0.3  # at least, and at most
 UNSCALED_MARGIN = 0.5  # likewise, so that the units of X count only where they clearly help
 LINE_ROWS = 8  # about so few cannot show that a function is a straight line
 FEW_FEATURES = 20  # whose scales are learned so surely that their units have nothing to add
@@ -51,6 +55,7 @@ class Candidate:
     is_auto: bool
     handicap: float  # multiplies its error when it is ranked
     power: Power | None  # of the targets
+    settings: Settings
     space: FeatureSpace
     unsettled: Literal["scale", "alpha"] | None = "scale"  # which exact scores should still adjust
     alphas: Array | None = None  # (targets,)
@@ -77,6 +82,9 @@ class Candidate:
         gamma = (innermost(kernel)[0] if self.is_auto else kernel)._gamma
         has_one = isinstance(gamma, tuple) and any(self.opened) and not self.per_feature
         return float(np.max(gamma or 0)) if has_one else gamma  # constant columns have 0
+
+    def suited(self, cv: CrossValidation) -> CrossValidation:
+        return cv if cv.settings is self.settings else replace(cv, settings=self.settings)
 
     def with_kernel(self, kernel: Kernel) -> Self:
         return replace(self, space=replace(self.space, kernel=kernel))
@@ -135,8 +143,9 @@ def _takes_scales(kernel: Kernel) -> bool:
 
 
 def _check(kernels: list[Kernel], options: SearchOptions, n_features: int, n_targets: int) -> None:
-    for kernel in kernels if options.settings.n_centers else ():
-        kernel._require("n_centers")
+    for kernel in kernels:
+        for name in compress(("n_centers", "n_neighbors"), options.settings.counts):
+            kernel._require(name)
     names = {kernel.name for kernel in kernels}
     if "precomputed" in names and (len(names) > 1 or options.learns):
         other = "other kernels" if len(names) > 1 else f"{min(options.learns)}=True"
@@ -156,17 +165,28 @@ def _check(kernels: list[Kernel], options: SearchOptions, n_features: int, n_tar
         )
 
 
-def _entries(options: SearchOptions, n: int) -> list[tuple[Any, float]]:
+def _are_fingerprints(X: Any) -> bool:
+    """Whether some of the rows are many counts, of which most are 0."""
+    some = as_rows(X[:: 1 + X.shape[0] // FINGERPRINT_BITS], "X")
+    values = some[some != 0] if isinstance(some, np.ndarray) else some.data
+    is_sparse = 0 < len(values) <= FINGERPRINT_DENSITY * math.prod(some.shape)
+    return X.shape[1] >= FINGERPRINT_BITS and is_sparse and bool(np.all(values == abs(values) // 1))
+
+
+def _entries(options: SearchOptions, data: Data) -> list[tuple[Any, float]]:
     """Each kernel as it is given, and the logarithm of its handicap."""
-    if options.kernels:
-        return [(each, 0) for each in options.kernels]
-    sums = [(kernel, margin / math.sqrt(n)) for kernel, margin in SUMS.items()]
-    return sums if options.settings.n_centers else [*sums, ("linear", (LINE_ROWS / n) ** 2)]
+    n, (centres, neighbours) = data.n_active, options.settings.counts
+    if options.kernels or data.gradients:
+        return [(each, 0) for each in options.kernels or WITH_GRADIENTS]
+    entries: list[tuple[Any, float]] = [(each, lead / math.sqrt(n)) for each, lead in SUMS.items()]
+    if not neighbours and _are_fingerprints(data.X):
+        entries.insert(0, (Tanimoto(), 0))
+    return entries if centres or neighbours else [*entries, ("linear", (LINE_ROWS / n) ** 2)]
 
 
 def read_candidates(options: SearchOptions, problem: Problem, run: Run) -> list[Candidate]:
     data, d = problem.data, problem.data.X.shape[1]
-    entries = _entries(options, data.n_active)
+    entries = _entries(options, data)
     kernels = [as_kernel(given)._by_name(problem.layout.labels) for given, _ in entries]
     _check(kernels, options, d, data.y.shape[1])
     has_room = d <= MOST_FEATURES and run.fits(CURVATURE_BYTES * d**2)
@@ -188,7 +208,10 @@ def read_candidates(options: SearchOptions, problem: Problem, run: Run) -> list[
                 partial(Candidate, given, opened, per_feature, not options.kernels, handicap)
             )
     spaces = zip(makers, _spaces(pairs, data, options, run), strict=True)
-    candidates = [make(options.settings.target_transform, space) for make, space in spaces]
+    settings = options.settings
+    if (settings.n_centers or 0) >= data.n_active:  # which is the exact fit
+        settings = settings._replace(n_centers=None)
+    candidates = [make(settings.target_transform, settings, space) for make, space in spaces]
     if options.gammas is not None and not any(each.is_open for each in candidates):
         shown = options.kernels if len(kernels) > 1 else entries[0][0]
         raise ValueError(

@@ -11,7 +11,7 @@ from cykrr._data.power import Power
 from cykrr._data.problem import Problem
 from cykrr._data.targets import Treatment
 from cykrr._data.validation import Data, as_rows
-from cykrr._methods.choose import choose_method, fit_problem
+from cykrr._methods.choose import fit_problem, method_for
 from cykrr._methods.state import FeatureSpace, Method, Settings, State
 from cykrr._operators.basis import row_bytes
 from cykrr._runtime.run import Run
@@ -52,11 +52,12 @@ class CrossValidation:
 
     @property
     def is_approximate(self) -> bool:
-        return self.settings.n_centers is not None and self.settings.n_centers < self.data.n_active
+        """Whether the fit has only centres."""
+        centres, neighbours = self.settings.counts
+        return centres is not None and centres < self.data.n_active and not neighbours
 
     def method(self, space: FeatureSpace) -> Method:
-        data = self.data
-        return choose_method(space.kernel, data.n_active, data.X.shape[1], self.settings.n_centers)
+        return method_for(space, self.data, self.settings)
 
     def rank(self, space: FeatureSpace) -> int:
         """The size of this kernel's system: its rows, features or centres."""
@@ -77,6 +78,13 @@ class CrossValidation:
         size += 3 * row_bytes(self.data.X)
         for part in self.run.batches(len(index), 0, size, "rows"):
             yield as_rows(X[part if everything else index[part]], "X")
+
+    def fold_numbers(self) -> Index:
+        """For each row, the last fold that holds it out, or a number of its own."""
+        numbers = -1 - np.arange(len(self.data.y))
+        if isinstance(self.plan, Folds):
+            numbers[self.plan.rows] = self.plan.numbers
+        return numbers
 
     def reweighted(self, weights: Array) -> CrossValidation:
         problem = self.problem._replace(data=replace(self.data, weights=weights))
@@ -125,21 +133,19 @@ class CrossValidation:
         if self.is_approximate:
             fits = 8 * n * rank <= MOST_FEATURE_BYTES and run.fits(16 * n * rank)
         else:
-            rank = min(n, rank)
             fits = rank <= EXACT_ROWS and run.fits(costs.memory("cholesky", rank, 0))
         size = min(MOST_HELD_ROWS, int(HELD_SHARE * n))
         return self if fits else replace(self, plan=self.scored.merged(size, run.rng()))
 
     def active_data(self) -> Data:
         """A checked copy of the rows of positive weight."""
-        data, active = self.data, self.data.active
-        weights = None if data.weights is None else data.weights[active]
-        return Data(self.rows(active).copy(), np.asfortranarray(data.y[active]), weights)
+        data = self.data[self.data.active]
+        return replace(data, X=as_rows(data.X, "X", copy=True), y=np.asfortranarray(data.y))
 
     @cached_property
     def compact(self) -> Problem:
         """The problem, for an exact fit. With `n_centers`, that has few rows: they are copied."""
-        if self.settings.n_centers is None or self.is_approximate:
+        if (self.settings.n_centers or 0) < self.data.n_active:
             return self.problem
         return self.problem._replace(data=self.active_data())
 

@@ -1,17 +1,28 @@
 """The one optimiser: damped Newton steps, as Levenberg and Marquardt's, on loss plus prior."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from cykrr._tuning.objective import Objective, Value, Work
-from cykrr._types import Array
+from cykrr._tuning.objective import Value, Work
+from cykrr._tuning.parameters import Parameters
+from cykrr._types import Array, Index
 
 LONGEST_STEP = 3  # in any logarithm
 FIRST_DAMPING = 0.3
 LEAST_GAIN = 0.03  # in log-likelihood: a step that promises less is not taken
 LEAST_SHARE = 6e-4  # nor is one that promises a smaller share of the error
+
+
+class Objective(Protocol):
+    parameters: Parameters
+    rows: Index
+
+    def value(self, theta: Array) -> Work[Value]: ...
+
+    def slopes(self) -> Work[tuple[Array, Array]]:
+        """The gradient and the curvature, where `value` was last taken."""
 
 
 class Optimum(NamedTuple):

@@ -16,6 +16,7 @@ from cykrr._types import Array, Index, Input, Rows
 from cykrr.errors import ShapeMismatchError
 
 FEW_FOLDS = 6  # up to here, a fit for each fold costs less than blocks of one fit's inverse
+SMALL_FOLD = 32  # rows, that a fit to a leaf's neighbours can spare
 ENOUGH_GROUPS = 30  # to show how groups differ
 
 

@@ -50,6 +50,7 @@ class SearchOptions(NamedTuple):
     alpha_per_target: bool
     standardize: bool | None
     learns: frozenset[str]  # of the EXTRAS
+    may_approximate: bool
     settings: Settings  # with the other EXTRAS. Each candidate has a scaling of its own
 
     @property
@@ -61,7 +62,7 @@ class SearchOptions(NamedTuple):
         return "mae" if self.scoring == "mae" else "rmse"
 
     @classmethod
-    def read(cls, params: dict[str, Any]) -> Self:
+    def read(cls, params: dict[str, Any], *, has_gradients: bool = False) -> Self:
         """From the parameters of `KRRModelCV`."""
         gammas = _read_grid(params["gammas"], "gammas")
         alphas = _read_grid(params["alphas"], "alphas")
@@ -75,10 +76,16 @@ class SearchOptions(NamedTuple):
         if _is_auto(kernel):
             kernels = ["rbf"] if has_grid else None
 
-        extras = {name: not kernels if _is_auto(params[name]) else params[name] for name in EXTRAS}
+        is_free = not (kernels or has_gradients)
+        extras = {name: is_free if _is_auto(params[name]) else params[name] for name in EXTRAS}
+        if has_gradients and (asked := [name for name in EXTRAS if extras[name] is True]):
+            raise ValueError(f"{asked[0]}=True does not work with gradients. Leave it out.")
         given = {name: value for name, value in extras.items() if not isinstance(value, bool)}
         intercept = _read_switch(params["fit_intercept"], "fit_intercept", not has_grid)
+        neighbours = None if _is_auto(params["n_neighbors"]) else params["n_neighbors"]
+        given |= {"n_neighbors": neighbours, "gradient_alpha": params["gradient_alpha"]}
         settings = Settings(bool(intercept), False, params["solver"], params["n_centers"], **given)
+        is_fixed = has_grid or has_gradients or settings.solver != "auto" or settings.n_centers
         settings.check()
         per_feature = _read_switch(params["per_feature"], "per_feature", undecided)
         if params["warp"] is True and per_feature is False:
@@ -107,5 +114,6 @@ class SearchOptions(NamedTuple):
             bool(per_target),
             _read_switch(params["standardize"], "standardize", undecided),
             frozenset(name for name, value in extras.items() if value is True),
+            _is_auto(params["n_neighbors"]) and not is_fixed,
             settings,
         )

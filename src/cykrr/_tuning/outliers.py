@@ -36,7 +36,7 @@ class _Pilot:
         y, own, active = cv.data.y, pool.rows[block], cv.data.active
         data = Data(cv.rows(own), np.asfortranarray(y[own]), pool.weights[block] * pool.weight)
         space, self._alpha = entrant.parameters.model(entrant.optimum.theta)
-        settings = cv.settings._replace(solver="auto", n_centers=None)
+        settings = cv.settings._replace(solver="auto", n_centers=None, n_neighbors=None)
         self._state = fit_problem(
             space, Problem(data, cv.problem.layout), self._alpha, settings, cv.run
         )

@@ -73,7 +73,8 @@ def _term_sums(formula: core.Formula, X: Rows, run: Run) -> Array:
 
 
 class Parameters:
-    def __init__(self, candidate: Candidate, pool: Pool, *, warps: bool) -> None:
+    def __init__(self, candidate: Candidate, pool: Pool, *, warps: bool, extra: int = 0) -> None:
+        """The vector ends in `extra` more logarithms, which are the caller's."""
         self.candidate, self._pool = candidate, pool
         kernel, X = candidate.space.kernel, self._prepared(pool.sample)
         kernels = innermost(kernel)
@@ -95,7 +96,7 @@ class Parameters:
         self.weights = slice(
             d + self.features.n_warps, d + self.features.n_warps + len(self._terms)
         )
-        self.size = self.weights.stop + sum(candidate.opened)
+        self.size = self.weights.stop + sum(candidate.opened) + extra
         self.n_stored = 0
         self._parts: list[Part] = []
         self._reach = 0.0  # from the usual distance between rows to the nearest's, in a logarithm

@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from cykrr._fitted.holdout import predictions
+from cykrr._methods.dual import Dual
 from cykrr._methods.posterior import BUNDLE_ROWS
+from cykrr._methods.primal import Primal
 from cykrr._methods.state import FeatureSpace, State
 from cykrr._solvers import costs
 from cykrr._tuning.crossval import CrossValidation, PathResiduals
-from cykrr._tuning.folds import FEW_FOLDS, Folds, Validation
+from cykrr._tuning.folds import FEW_FOLDS, SMALL_FOLD, Folds, Validation
 from cykrr._tuning.sweeps import DualSweep, PrimalSweep, Sweep
 from cykrr._types import Array
 from cykrr.errors import LinAlgError
@@ -35,7 +37,8 @@ class RidgePath:
         # A built-in kernel can overflow at one gamma; a function's errors are the caller's to see.
         self._unsolved = ValueError if space.kernel._is_built_in else LinAlgError
         self._rank = cv.rank(space)
-        self._by_features = cv.method(space).by_features
+        self._method = cv.method(space)
+        self._by_features = self._method.by_features
         self._row_bytes = cv.bytes_held(space)
         self._target_bytes = TARGET_COPIES * cv.data.y.nbytes
         self._parts: dict[int, RidgePath] = {}
@@ -54,6 +57,8 @@ class RidgePath:
 
     def _is_closed(self, folds: Folds) -> bool:
         """Whether a closed form, from the one fit to all rows, beats a fit for each fold."""
+        if self._method.n_neighbors:  # a large fold can take all of a row's neighbours
+            return folds.trains is None and folds.largest <= SMALL_FOLD
         many = len(folds) > FEW_FOLDS and folds.largest <= self._largest_closed(folds)
         return folds.trains is None and (folds.largest == 1 or many)
 
@@ -70,6 +75,8 @@ class RidgePath:
     def _make_sweep(self) -> Sweep | None:
         space, cv, plan = self.space, self.cv, self.cv.scored
         if not (space.kernel.definite and cv.run.fits(1.25 * self._sweep_bytes(plan))):
+            return None
+        if not isinstance(self._method, Dual | Primal):
             return None
         folded = isinstance(plan, Folds)
         if self._by_features:
@@ -111,7 +118,7 @@ class RidgePath:
         """
         cv, data = self.cv, self.cv.data
         closed = np.zeros(len(folds), bool)
-        if folds.trains is None:
+        if folds.trains is None and not self._method.n_neighbors:
             closed = folds.sizes <= self._largest_closed(folds)
             closed &= closed.sum() > FEW_FOLDS
         nothing = Validation(data.X[:1], data.y[:1])  # one row shows whether a fit succeeds
@@ -161,6 +168,8 @@ class RidgePath:
 
     def _training_residuals(self, state: State, alpha: float) -> Array:
         cv, data = self.cv, self.cv.data
+        if self._method.n_neighbors:  # it would take a fit for every leaf
+            return np.full_like(cv.trained[0], np.nan)
         if not self._by_features:  # (K + ridge) c = y, so no pass over K is needed
             _, dual, used = state.require_expansion()
             return dual[used].T * data.ridge(alpha)

@@ -196,6 +196,19 @@ class Race:
             field = _survivors(self.side_by_side(works), round_.survivors) or field
         return field
 
+    def keep_up(self, candidates: list[Candidate], field: list[Entrant]) -> list[Candidate]:
+        """Those that come near the best of `lead`, on its rows, each with its own power."""
+        leader = min(field, key=lambda each: each.risk)
+        works = [
+            self.learn(
+                own := self._parameters(each), each.power, leader.objective.blocks, own.starts()
+            )
+            for each in candidates
+        ]
+        limit = leader.risk * math.exp(2 * CHANCE / math.sqrt(len(leader.rows)))
+        pairs = zip(candidates, self.side_by_side(works), strict=True)
+        return [candidate for candidate, entrant in pairs if entrant.risk <= limit]
+
     def is_whole(self, entrant: Entrant) -> bool:
         """Whether one block held all the rows."""
         return len(entrant.objective.blocks[0].rows) == self.pool.n_rows

@@ -67,6 +67,9 @@ def table(curves: list[ErrorCurve], options: SearchOptions) -> Table:
     if options.standardize is None:
         scaled = [curve.candidate.space.scaling is not None for curve in curves]
         columns["standardize"] = np.repeat(scaled, counts)
+    if any(any(curve.candidate.settings.counts) for curve in curves):
+        for name in ("n_centers", "n_neighbors"):
+            columns[name] = _objects([getattr(c.candidate.settings, name) for c in curves], counts)
     if options.scoring == "r2":
         columns["r2"] = np.concatenate([curve.r2 for curve in curves])
     return columns

@@ -118,7 +118,7 @@ class Scoreboard:
         for curve in self.curves:
             if curve is not self.best:
                 curve.residuals = np.empty(0)
-        y, cv = self.cv.held[0], self.cv.with_power(candidate.power)
+        y, cv = self.cv.held[0], candidate.suited(self.cv).with_power(candidate.power)
         alphas, errors, risks = np.full((3, len(y)), np.inf)
         self.curves.append(ErrorCurve(candidate, cv, unit, alphas, errors, risks, np.empty_like(y)))
         return self.curves[-1]
@@ -139,7 +139,7 @@ class Scoreboard:
         """Score the latest kernel at these alphas."""
         path, cv = self._path, self.cv
         assert path is not None
-        size = 16 * (cv.trained[0].size + cv.held[0].size) + FACTOR_BYTES * cv.rank(path.space)
+        size = 16 * (cv.trained[0].size + cv.held[0].size) + FACTOR_BYTES * path.cv.rank(path.space)
         for part in cv.run.batches(len(alphas), 0, size, "alphas"):
             found = path.residuals(alphas[part])
             self._tabulate(alphas[part], found)
@@ -217,6 +217,7 @@ class Scoreboard:
         if count > 1:
             table[::3] = np.hypot.reduce(both[::3], axis=2) / count**0.5
         table[:, ~np.isfinite(table[0])] = np.nan
+        table[-1, np.isnan(table[-2])] = np.nan
         return table.T
 
     def _keep_best(self, alphas: Array, errors: Array, residuals: Array) -> None:

@@ -43,7 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (KRRFitError, ValueError, MemoryError) as error:
-        return _fail(str(error).replace("n_centers", "--n-centers"))
+        return _fail(
+            str(error).replace("n_centers", "--n-centers").replace("n_neighbors", "--neighbors")
+        )
     return 0
 
 

@@ -62,6 +62,7 @@ def _add_fit(parser: ArgumentParser) -> None:
     add("--alpha", type=_from_zero, help="the ridge penalty")
     add("--per-feature", action=BooleanOptionalAction, help="a scale for each feature")
     add("--n-centers", type=int, metavar="M", help="approximate with M centres, for large tables")
+    add("--neighbors", type=int, metavar="K", help="predict each row from about K rows near it")
     add("--standardize", action=BooleanOptionalAction, help="centre and scale the features")
     add("--outliers", action=BooleanOptionalAction, help="leave out rows whose targets are wrong")
     add("--intercept", action=BooleanOptionalAction, help="fit a constant term (default: yes)")

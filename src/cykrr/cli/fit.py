@@ -73,6 +73,7 @@ def _fit(args: Namespace, training: Training) -> Tuned:
         "fit_intercept": args.intercept,
         "standardize": args.standardize,
         "n_centers": args.n_centers,
+        "n_neighbors": args.neighbors,
     }
     params: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if "gammas" in params or "alphas" in params:
@@ -126,11 +127,13 @@ def _print_settings(args: Namespace, model: Tuned, training: Training) -> None:
         rows += [["gamma", "one for each feature (tuned)"]]
     elif model.gamma_ is not None:
         rows += [["gamma", f"{model.gamma_:.6g} ({origin(args.gamma)})"]]
+    nouns = {"n_centers": "centre", "n_neighbors": "neighbour"}
+    counts = [count(chosen[name], noun) for name, noun in nouns.items() if name in chosen]
     rows += [
         ["alpha", f"{model.alpha_:.6g} ({origin(args.alpha)})"],
         ["standardize", "yes" if chosen["standardize"] else "no"],
         ["intercept", "yes" if chosen["fit_intercept"] else "no"],
-        ["fit", "exact" if args.n_centers is None else f"up to {count(args.n_centers, 'centre')}"],
+        ["fit", f"up to {' and '.join(counts)}" if counts else "exact"],
     ]
     if warp := chosen.get("warp"):
         rows += [["warped", ", ".join(training.columns.features[j].name for j in warp.columns)]]

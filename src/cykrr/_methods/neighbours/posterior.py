@@ -45,6 +45,14 @@ class LeafFits:
     def __call__(self, X: Rows, run: Run) -> Array:
         return self.predict(X, np.zeros(X.shape[0], np.intp), NONE_ABSENT, run)[1]
 
+    def held_out(self, X: Rows, folds: Index, absent: dict[int, Index], run: Run) -> Array:
+        """The variances, each without the training rows that are absent from its fold."""
+        numbers, places = np.unique(folds, return_inverse=True)
+        variances = self.predict(
+            X, places, RowSets([absent[i] for i in numbers.tolist()], -1), run
+        )[1]
+        return np.where(np.isfinite(variances), variances, self.function.like.diagonal(X))
+
     def residuals(self, rows: Index, starts: Index, run: Run) -> tuple[Array, Array]:
         """With the training rows[starts[i]:starts[i + 1]] left out; and their variances."""
         data, folds = self.function.data, RowSets(np.split(rows, starts[1:-1]), -1)
