@@ -67,8 +67,9 @@ def within_reach(cv: CrossValidation, candidates: list[Candidate]) -> CrossValid
     local = [each for each, method in zip(candidates, methods, strict=True) if method.n_neighbors]
     if not (local and cv.flexible and isinstance(folds := cv.scored, Folds)):
         return cv.within_reach(max(method.rank(cv.data) for method in methods))
+    tenth = cv.data.n_active // 10
     if folds.largest > SMALL_FOLD:
-        return replace(cv, plan=folds.merged(cv.data.n_active // 10, cv.run.rng()))
+        return replace(cv, plan=folds.merged(tenth, cv.run.rng()))
     state = (
         _with_counts(local[0], None, local[0].settings.n_neighbors)
         .suited(cv)
@@ -76,4 +77,4 @@ def within_reach(cv: CrossValidation, candidates: list[Candidate]) -> CrossValid
     )
     plan = Folds(*scouted(state, cv.fold_numbers() if folds.largest > 1 else None, cv.run))
     is_closed = not any(method.by_features and method.n_centers for method in methods)
-    return replace(cv, plan=plan if is_closed else Folds.of([plan.rows]))
+    return replace(cv, plan=plan if is_closed else plan.merged(tenth, cv.run.rng()))

@@ -43,6 +43,7 @@ LEAST_LIKELIHOOD = 0.1
 # Each parameter that the rows determine hides this many rows' squared error. Akaike's 2 holds only
 # for a quadratic loss.
 OPTIMISM = 3
+EVEN_SHARE = 0.2  # of the ranking: the error in the power's own units, which rewards even noise
 IDLE_LOSS = 1  # a term that lowers the loss by less is left out of a sum
 
 
@@ -98,16 +99,18 @@ class Race:
     def _error(self, rows: Index, residuals: Array, power: Power | None) -> float:
         """In the caller's units. A few rows can rule the score, so the loss has a say."""
         scoring, y, weights = self._scoring, self.pool.y[rows], self.pool.weights[rows]
+        latent = residuals
         if self.has_few_targets:
             if power:
                 held = power.forward(y) - residuals
                 residuals = y - scoring.calibrated(power, held, y, weights).mean(held)
-            residuals = residuals / scoring.spreads
-        own, scored = (
-            np.mean(weights @ np.abs(residuals) ** order) ** (1 / order)
-            for order in (self._order, scoring.order)
+                latent = latent * np.exp(np.log(power.slope(power.forward(y))).mean(axis=0))
+            residuals, latent = residuals / scoring.spreads, latent / scoring.spreads
+        own, scored, even = (
+            np.mean(weights @ np.abs(each) ** order) ** (1 / order)
+            for each, order in ((residuals, self._order), (residuals, scoring.order), (latent, 2))
         )
-        return math.sqrt(own * scored)
+        return float((own * scored) ** ((1 - EVEN_SHARE) / 2) * even**EVEN_SHARE)
 
     def _optimism(self, optimum: Optimum, n_rows: int) -> float:
         """The error on new rows, over that on the rows which set the parameters."""

@@ -154,7 +154,7 @@ def _weightless_predictions(
     weightless = weights[folds.rows] == 0
     rows, fold_of = folds.rows[weightless], folds.numbers[weightless]
     values = predictions(state, X[rows], cv.run)
-    if folds.trains is None and len(folds) > FEW_FOLDS:
+    if folds.trains is None and len(folds) > FEW_FOLDS and not cv.data.gradients:
         scored_folds = folds.numbers[~weightless]
         if len(scored_folds) == best.residuals.shape[1]:
             return rows, values - _pulls(best, state, scored_folds, rows, fold_of)
