@@ -1,6 +1,7 @@
 """The one optimiser: damped Newton steps, as Levenberg and Marquardt's, on loss plus prior."""
 
 import math
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -52,6 +53,7 @@ def _step(gradient: Array, curvature: Array, damping: float, low: Array, high: A
 
 def descend(objective: Objective, theta: Array, most_steps: int) -> Work[Optimum]:
     parameters, damping = objective.parameters, FIRST_DAMPING
+    prior = partial(parameters.prior, n_rows=len(objective.rows))
     least_gain = max(LEAST_GAIN, LEAST_SHARE * len(objective.rows))
     value = yield from objective.value(theta)
     least = -math.log(len(objective.rows))  # then the ridge outweighs any negative eigenvalue
@@ -59,20 +61,20 @@ def descend(objective: Objective, theta: Array, most_steps: int) -> Work[Optimum
         theta = theta.copy()
         theta[parameters.weights] -= LONGEST_STEP
         value = yield from objective.value(theta)
-    cost, has_moved = value.loss + parameters.prior(theta)[0], True
+    cost, has_moved = value.loss + prior(theta)[0], True
     if cost == math.inf:
         return Optimum(theta, value, cost, np.zeros(len(theta)))
     for _ in range(most_steps):
         if has_moved:
             gradient, information = yield from objective.slopes()
-            _, pull, stiffness = parameters.prior(theta)
+            _, pull, stiffness = prior(theta)
             gradient, curvature = gradient + pull, information + np.diag(stiffness)
         step = _step(gradient, curvature, damping, parameters.low - theta, parameters.high - theta)
         promised = -step @ (gradient + curvature @ step / 2)
         if not abs(promised) > least_gain:
             break
         moved = yield from objective.value(theta + step)
-        gain = cost - moved.loss - parameters.prior(theta + step)[0]
+        gain = cost - moved.loss - prior(theta + step)[0]
         if gain > 0.6 * promised:
             damping /= 4
         elif gain < 0.2 * promised:

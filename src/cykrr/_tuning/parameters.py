@@ -36,7 +36,10 @@ FEATURE_WIDTH = 0.8  # of a feature's scale, where rows far outnumber features
 CROWDING = 10  # features per row, times this, narrow it
 WARP_WIDTH = 1.5
 SCALE_WIDTH = 3.5
-WEIGHT_COST = 0.3  # for each factor of e: of models that tie, the smoother is safer
+
+# What each factor of e in the weights costs, and costs for each row. Of models that tie, that with
+# the larger ridge is safer on unusual rows, and far quicker to solve.
+WEIGHT_COST, ROW_COST = 0.3, 1e-3
 
 
 class Part(NamedTuple):
@@ -148,15 +151,16 @@ class Parameters:
         logs = np.arange(0, self._reach or 1e-9, math.log(SCAN_RATIO))[:MOST_STARTS]
         return [(first + log * self._powers).clip(self.low, self.high) for log in logs]
 
-    def prior(self, theta: Array) -> tuple[float, Array, Array]:
+    def prior(self, theta: Array, n_rows: int) -> tuple[float, Array, Array]:
         """Minus the logarithm of its density, with a gradient and the diagonal of a curvature."""
         d, squares = self.n_features, (theta / self._widths) ** 2
         curvature = self._widths**-2.0
         curvature[:d] *= 2 / (1 + squares[:d])
         cost = np.log1p(squares[:d]).sum() + squares[d:].sum() / 2
         gradient, weights = curvature * theta, np.exp(theta[self.weights])
-        gradient[self.weights] = WEIGHT_COST * weights / (1 + weights.sum())
-        return cost + WEIGHT_COST * math.log1p(weights.sum()), gradient, curvature
+        price = WEIGHT_COST + ROW_COST * n_rows
+        gradient[self.weights] = price * weights / (1 + weights.sum())
+        return cost + price * math.log1p(weights.sum()), gradient, curvature
 
     def bytes(self, rows: int) -> int:
         """That one block's fit holds, and makes."""

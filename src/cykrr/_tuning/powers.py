@@ -9,9 +9,10 @@ from cykrr._data.power import Power
 from cykrr._data.scaling import column_means, column_moments
 from cykrr._types import Array
 
-# For each exponent, the lead that it needs, in the logarithm of its error times the root of the
-# rows. Parameters overfit the largest of plain skewed targets, so a tie goes to the square root.
-MARGINS = {1: 2, 0.5: 0, 0: 0.5}
+# For each exponent, the lead that it needs, in rows' worth of error. Parameters overfit the largest
+# of plain skewed targets, so a tie goes to the square root. Very few rows count as this many more.
+MARGINS = {1: 45, 0.5: 0, 0: 10}
+MARGIN_ROWS = 100
 LEAST_SKEW = 0.3  # below it, no power was ever clearly better
 SHIFT = 0.05  # of the mean: the least that the logarithm is taken of
 PILE = 0.02  # the share of rows at an end of their range that makes it a limit

@@ -14,7 +14,7 @@ from cykrr._tuning.descent import Optimum, best_start, descend
 from cykrr._tuning.objective import Goal, Objective, Work, finish, together
 from cykrr._tuning.options import SearchOptions
 from cykrr._tuning.parameters import Parameters
-from cykrr._tuning.powers import MARGINS, powers
+from cykrr._tuning.powers import MARGIN_ROWS, MARGINS, powers
 from cykrr._tuning.scores import Scoring
 from cykrr._types import Array, Index
 from cykrr.kernels import Sum
@@ -142,7 +142,7 @@ class Race:
         residuals = optimum.value.residuals * (units if self.has_few_targets else 1)
         margin = MARGINS.get(float(np.min(power.exponent)) if power else 1, 0)
         risk = self._error(rows, residuals, power) * parameters.candidate.handicap
-        risk *= self._optimism(optimum, len(rows)) * math.exp(margin / math.sqrt(len(rows)))
+        risk *= self._optimism(optimum, len(rows)) * math.exp(margin / (len(rows) + MARGIN_ROWS))
         is_sound = optimum.cost < math.inf and risk < math.inf
         return Entrant(objective, power, optimum, residuals, risk if is_sound else math.inf)
 
@@ -243,7 +243,9 @@ class Race:
 
 
 def _survivors(field: list[Entrant], most: int) -> list[Entrant]:
-    """Those whose risks are near the least, least first."""
-    field = sorted(field, key=lambda each: each.risk)[:most]
-    limit = field[0].risk * math.exp(CHANCE / math.sqrt(len(field[0].rows)))
-    return [each for each in field if each.risk <= limit < math.inf]
+    """Those whose risks are near the least, which comes first. A second power comes next."""
+    best, *rest = sorted(field, key=lambda each: each.risk)
+    rival = next((each for each in rest if each.power is not best.power), None)
+    limit = best.risk * math.exp(CHANCE / math.sqrt(len(best.rows)))
+    ranked = [best, *sorted(rest, key=lambda each: each is not rival)]
+    return [each for each in ranked if each.risk <= limit < math.inf][:most]
