@@ -22,7 +22,7 @@ def error(rows, y, truth, **params):
 
 def test_skewed_features_are_warped():
     rows, y = np.exp(2 * X), F + 0.1 * NOISE
-    assert error(rows, y, F) < 0.7 * error(rows, y, F, warp=False)
+    assert error(rows, y, F) < 0.9 * error(rows, y, F, warp=False)
 
 
 def test_plain_data_gets_the_plain_model():

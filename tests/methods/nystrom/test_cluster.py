@@ -12,7 +12,10 @@ from dask.distributed import LocalCluster
 from methods.nystrom.reference import make_rows
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cykrr import KRRModel, ShapeMismatchError
+from cykrr import KRRModel, KRRModelCV, ShapeMismatchError
+from cykrr._fitted import parts
+from cykrr._tuning import large
+from cykrr.metrics import rmse
 
 X, Y = make_rows(600, targets=2)
 y = Y[:, 0]
@@ -212,3 +215,61 @@ def test_chunks_do_not_decide_which_standardised_centres_are_dropped(rows_per_ch
     assert model.fit_report_.rank < 200
     model.fit(da.from_array(rows, (rows_per_chunk, 2)), targets)
     assert_allclose(model.predict(rows), expected, atol=1e-6)
+
+
+@pytest.fixture
+def ripples(monkeypatch):
+    """6,000 rows, of which a search takes 1,000 and a part 2,000; and new rows."""
+    monkeypatch.setattr(large, "EXACT_ROWS", 1000)
+    monkeypatch.setattr(large, "NEIGHBOURS", 200)
+    monkeypatch.setattr(parts, "PART_ROWS", 2000)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.random((7000, 2)), columns=["a", "b"])
+    frame["y"] = np.exp(rng.normal(np.sin(25 * frame.a) * np.cos(20 * frame.b), 0.1))
+    return frame[:6000], frame[6000:]
+
+
+def test_a_search_leaves_its_rows_on_the_workers_and_survives_one(client, ripples, tmp_path):
+    old, new = ripples
+    lazy = dd.from_pandas(old, npartitions=5)
+    tuned = KRRModelCV().fit(lazy[["a", "b"]], lazy["y"])
+    local = KRRModel(**tuned.best_params_).fit(old[["a", "b"]], old["y"])
+    predicted = tuned.predict(new[["b", "a"]])
+    assert rmse(new.y, predicted) < 1.02 * rmse(new.y, local.predict(new[["a", "b"]]))
+    low, high = tuned.predict_interval(new[["a", "b"]])
+    assert 0.87 < np.mean((low < new.y) & (new.y < high)) < 0.93
+    assert_allclose(tuned.predict(new[["a", "b"]].to_numpy()[0]), predicted[0])
+
+    holder = next(address for address, keys in client.has_what().items() if keys)
+    client.submit(
+        lambda: (tmp_path / "once").exists() or ((tmp_path / "once").touch(), os._exit(1)),
+        workers=holder,
+        allow_other_workers=True,
+    ).result()
+    later = tuned.predict(dd.from_pandas(new[["a", "b"]], npartitions=3))
+    assert isinstance(later, da.Array)
+    assert_allclose(later.compute(), predicted)
+    for gather in (lambda: tuned.save(tmp_path / "model"), lambda: pickle.dumps(tuned)):
+        with pytest.raises(ValueError, match="would gather .* of rows from the Dask cluster"):
+            gather()
+
+
+def test_a_closed_client_is_a_clear_error(cluster, ripples):
+    old = ripples[0].to_numpy()
+    with cluster.get_client():
+        tuned = KRRModelCV("rbf").fit(da.from_array(old[:, :2], 2500), old[:, 2])
+    with pytest.raises(RuntimeError, match="cluster that has closed"):
+        tuned.predict(old[:5, :2])
+
+
+def test_a_search_gathers_few_rows_and_streams_many_to_centres(ripples):
+    old, new = (each.to_numpy() for each in ripples)
+    few = KRRModelCV().fit(da.from_array(X, 100), y)
+    assert_allclose(few.predict(X), KRRModelCV().fit(X, y).predict(X), atol=1e-6)
+    many = KRRModelCV("rbf", n_centers=300).fit(da.from_array(old[:, :2], 2500), old[:, 2])
+    same = KRRModel(**many.best_params_).fit(old[:, :2], old[:, 2])
+    assert rmse(new[:, 2], many.predict(new[:, :2])) < 1.02 * rmse(
+        new[:, 2], same.predict(new[:, :2])
+    )
+    with pytest.raises(ValueError, match="would gather all 6,000 rows"):
+        KRRModelCV(n_neighbors=None).fit(da.from_array(old[:, :2], 2500), old[:, 2])
