@@ -1,5 +1,6 @@
 """Rows with their held-out predictions: those of a search, or those that a model makes itself."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +19,7 @@ from cykrr._types import Array, Index, Rows
 EXACT_ROWS = 4000  # up to here, every row is held out in turn, from one factorisation
 HELD_SHARE = 1 / 8  # of more rows, for a second fit
 HELD_ROWS = 2000  # put a 90% interval's coverage within 0.7%, as a standard error
-SCOUTED_LEAVES = 128  # from which a model with neighbours holds out rows
+SCOUTED_ENTRIES = 1.3e8  # of the leaves' factors, where a model with neighbours holds out rows
 SLIGHT_LEVERAGE = 0.01  # a bound as low as this serves in place of the leverages
 
 
@@ -122,7 +123,8 @@ def scouted(state: State, groups: Index | None, run: Run) -> tuple[Index, Index]
 
     They come from only some leaves of a model with neighbours, since each costs a factorisation.
     """
-    scouts = local_sum(state).leaves.scouts(SCOUTED_LEAVES, run)
+    leaves = local_sum(state).leaves
+    scouts = leaves.scouts(math.ceil(SCOUTED_ENTRIES / leaves.size**2), run)
     rows = run.rng().permutation(scouts)[:SAMPLE_ROWS]
     if groups is None:
         return rows, np.arange(len(rows) + 1)

@@ -31,6 +31,7 @@ SUMS = {
 }
 WITH_GRADIENTS = (RBF(), Matern(2.5))
 FINGERPRINT_BITS, FINGERPRINT_DENSITY = 128, 0.3  # at least, and at most
+FINGERPRINT_LEAD = 3  # as for the sums: on such rows it is the safer kernel, and far the quicker
 UNSCALED_MARGIN = 0.5  # likewise, so that the units of X count only where they clearly help
 LINE_ROWS = 8  # about so few cannot show that a function is a straight line
 FEW_FEATURES = 20  # whose scales are learned so surely that their units have nothing to add
@@ -82,6 +83,10 @@ class Candidate:
         gamma = (innermost(kernel)[0] if self.is_auto else kernel)._gamma
         has_one = isinstance(gamma, tuple) and any(self.opened) and not self.per_feature
         return float(np.max(gamma or 0)) if has_one else gamma  # constant columns have 0
+
+    def has_bands(self, options: SearchOptions) -> bool:
+        """Whether each target is to get its own weights in a sum."""
+        return options.alpha_per_target and self.is_sum and not self.is_auto
 
     def suited(self, cv: CrossValidation) -> CrossValidation:
         return cv if cv.settings is self.settings else replace(cv, settings=self.settings)
@@ -180,7 +185,7 @@ def _entries(options: SearchOptions, data: Data) -> list[tuple[Any, float]]:
         return [(each, 0) for each in options.kernels or WITH_GRADIENTS]
     entries: list[tuple[Any, float]] = [(each, lead / math.sqrt(n)) for each, lead in SUMS.items()]
     if not neighbours and _are_fingerprints(data.X):
-        entries.insert(0, (Tanimoto(), 0))
+        entries.insert(0, (Tanimoto(), -FINGERPRINT_LEAD / math.sqrt(n)))
     return entries if centres or neighbours else [*entries, ("linear", (LINE_ROWS / n) ** 2)]
 
 

@@ -10,7 +10,7 @@ from cykrr._types import Array, Index
 USUAL_GAP = 0.75  # the quantile of the gaps between two values that is a feature's spread
 QUANTILES = np.linspace(0.005, 0.995, 65)  # on which a warp is made to resemble the rank
 WARP_WIDTHS = np.array([0.03, 0.1, 0.3, 1])  # times the spread
-LEAST_BEND = 0.03  # the gain in correlation with the rank that earns a warp
+LEAST_BEND = 0.04  # the gain in correlation with the rank that earns a warp
 
 
 def spreads_of(X: Array) -> Array:

@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from cykrr._data.validation import Data
 from cykrr._fitted.holdout import scouted
 from cykrr._tuning.candidates import Candidate
 from cykrr._tuning.crossval import CrossValidation
 from cykrr._tuning.folds import SMALL_FOLD, Folds, Validation
+from cykrr._tuning.options import SearchOptions
 from cykrr._tuning.scores import Scoreboard, Scoring
 
 EXACT_ROWS = 50_000
@@ -24,15 +26,21 @@ def _with_counts(candidate: Candidate, centres: int | None, neighbours: int | No
     return replace(candidate, settings=settings)
 
 
-def sized(candidate: Candidate, n_rows: int, is_dense: bool) -> Candidate:
-    """With the approximation that its kernel allows, if an exact fit would take too long."""
-    kernel = candidate.space.kernel
-    if n_rows <= EXACT_ROWS or kernel._is_linear:
-        return candidate
-    if is_dense and not kernel._refusal("n_neighbors"):
-        count = NEIGHBOURS * math.sqrt(max(PLENTY_ROWS / n_rows, 1))
-        return _with_counts(candidate, None, round(count))
-    return candidate if kernel._refusal("n_centers") else _with_counts(candidate, 4 * CENTRES, None)
+def sized(candidates: list[Candidate], data: Data, options: SearchOptions) -> list[Candidate]:
+    """Each with the approximation that its kernel allows, if an exact fit would take too long."""
+    if not options.may_approximate or data.n_active <= EXACT_ROWS:
+        return candidates
+    neighbours = round(NEIGHBOURS * math.sqrt(max(PLENTY_ROWS / data.n_active, 1)))
+
+    def counts(candidate: Candidate) -> tuple[int | None, int | None]:
+        kernel = candidate.space.kernel
+        if kernel._is_linear or candidate.has_bands(options):
+            return None, None
+        if isinstance(data.X, np.ndarray) and not kernel._refusal("n_neighbors"):
+            return None, neighbours
+        return None if kernel._refusal("n_centers") else 4 * CENTRES, None
+
+    return [_with_counts(each, *counts(each)) for each in candidates]
 
 
 def _trial(cv: CrossValidation) -> CrossValidation:
@@ -47,9 +55,10 @@ def _trial(cv: CrossValidation) -> CrossValidation:
     return replace(cv, problem=cv.problem._replace(data=cv.active_data()), plan=plan)
 
 
-def with_rivals(candidate: Candidate, cv: CrossValidation, scoring: Scoring) -> list[Candidate]:
-    """What to score on all the rows, for a settled candidate with neighbours."""
-    assert candidate.alphas is not None
+def rivals(candidate: Candidate, cv: CrossValidation, scoring: Scoring) -> list[Candidate]:
+    """What to score on all the rows, in place of a candidate that was `sized`."""
+    if candidate.unsettled or candidate.alphas is None or not candidate.settings.n_neighbors:
+        return [candidate]
     board, alphas = Scoreboard(_trial(cv), scoring), np.unique(candidate.alphas)
     for counts in (None, NEIGHBOURS), (CENTRES, None), (CENTRES, NEIGHBOURS):
         handicap = CENTRES_HANDICAP ** all(counts)
@@ -67,14 +76,11 @@ def within_reach(cv: CrossValidation, candidates: list[Candidate]) -> CrossValid
     local = [each for each, method in zip(candidates, methods, strict=True) if method.n_neighbors]
     if not (local and cv.flexible and isinstance(folds := cv.scored, Folds)):
         return cv.within_reach(max(method.rank(cv.data) for method in methods))
-    tenth = cv.data.n_active // 10
     if folds.largest > SMALL_FOLD:
-        return replace(cv, plan=folds.merged(tenth, cv.run.rng()))
-    state = (
-        _with_counts(local[0], None, local[0].settings.n_neighbors)
-        .suited(cv)
-        .fit(local[0].space, 1)
+        return replace(cv, plan=folds.merged(cv.data.n_active // 10, cv.run.rng()))
+    plain = _with_counts(local[0], None, local[0].settings.n_neighbors)
+    state, groups = (
+        plain.suited(cv).fit(plain.space, 1),
+        cv.fold_numbers() if folds.largest > 1 else None,
     )
-    plan = Folds(*scouted(state, cv.fold_numbers() if folds.largest > 1 else None, cv.run))
-    is_closed = not any(method.by_features and method.n_centers for method in methods)
-    return replace(cv, plan=plan if is_closed else plan.merged(tenth, cv.run.rng()))
+    return replace(cv, plan=Folds(*scouted(state, groups, cv.run)))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cykrr._fitted.holdout import predictions
+from cykrr._fitted.holdout import SLIGHT_LEVERAGE, predictions
 from cykrr._methods.dual import Dual
 from cykrr._methods.posterior import BUNDLE_ROWS
 from cykrr._methods.primal import Primal
@@ -41,6 +41,9 @@ class RidgePath:
         self._by_features = self._method.by_features
         self._row_bytes = cv.bytes_held(space)
         self._target_bytes = TARGET_COPIES * cv.data.y.nbytes
+        # With so few centres that no row pulls the fit, leaving one out changes next to nothing.
+        self._leverage = self._rank / cv.data.n_active
+        self._is_stiff = cv.flexible and cv.is_approximate and self._leverage <= SLIGHT_LEVERAGE
         self._parts: dict[int, RidgePath] = {}
         self._sweep: Sweep | None = None
         with suppress(self._unsolved), np.errstate(all="ignore"):  # each fit will say why
@@ -76,7 +79,7 @@ class RidgePath:
         space, cv, plan = self.space, self.cv, self.cv.scored
         if not (space.kernel.definite and cv.run.fits(1.25 * self._sweep_bytes(plan))):
             return None
-        if not isinstance(self._method, Dual | Primal):
+        if not isinstance(self._method, Dual | Primal) or (self._is_stiff and self._count == 1):
             return None
         folded = isinstance(plan, Folds)
         if self._by_features:
@@ -161,6 +164,8 @@ class RidgePath:
         trained = self._training_residuals(state, alpha)
         if isinstance(plan, Validation):
             return trained, (plan.y - predictions(state, plan.X, run)).T
+        if self._is_stiff and plan.largest <= SMALL_FOLD:
+            return trained, trained[:, cv.positions] / (1 - self._leverage)
         if cv.is_approximate:  # a large model does not keep its rows
             state = replace(state, rows=cv.active_data())
         posterior = state.method.posterior(state, alpha, slice(None), run)

@@ -200,7 +200,7 @@ class Race:
         return field
 
     def keep_up(self, candidates: list[Candidate], field: list[Entrant]) -> list[Candidate]:
-        """Those that come near the best of `lead`, on its rows, each with its own power."""
+        """Those that come near the best of a field, on its rows, each with its own power."""
         leader = min(field, key=lambda each: each.risk)
         works = [
             self.learn(

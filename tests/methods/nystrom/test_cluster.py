@@ -250,7 +250,7 @@ def test_a_search_leaves_its_rows_on_the_workers_and_survives_one(client, ripple
     assert isinstance(later, da.Array)
     assert_allclose(later.compute(), predicted)
     for gather in (lambda: tuned.save(tmp_path / "model"), lambda: pickle.dumps(tuned)):
-        with pytest.raises(ValueError, match="would gather .* of rows from the Dask cluster"):
+        with pytest.raises(ValueError, match=r"would gather .* of rows from the Dask cluster"):
             gather()
 
 
