@@ -142,8 +142,12 @@ def test_a_split_that_hides_a_class_is_refused():
 
 def test_classes_that_nearly_separate_do_not_overfit_the_scales():
     rows, labels = load_breast_cancer(return_X_y=True)
+    splits = list(KFold(3, shuffle=True, random_state=0).split(rows))
     ours, overfitted = (
-        log_loss(labels[::2], model.fit(rows[1::2], labels[1::2]).predict_proba(rows[::2]))
+        sum(
+            log_loss(labels[b], model.fit(rows[a], labels[a]).predict_proba(rows[b]))
+            for a, b in splits
+        )
         for model in (KRRClassifierCV(), KRRClassifierCV(per_feature=True))
     )
     assert ours < 0.85 * overfitted

@@ -37,9 +37,10 @@ CROWDING = 10  # features per row, times this, narrow it
 WARP_WIDTH = 1.5
 SCALE_WIDTH = 3.5
 
-# What each factor of e in the weights costs, and costs for each row. Of models that tie, that with
-# the larger ridge is safer on unusual rows, and far quicker to solve.
-WEIGHT_COST, ROW_COST = 0.3, 1e-3
+# What each factor of e in the weights costs: of models that tie, that with the larger ridge is safer
+# on unusual rows. Past a weight that slows the solvers, each must also repay a share of the error.
+WEIGHT_COST = 0.3
+SLOW_WEIGHT, SLOW_COST = 1e5, 1e-3
 
 
 class Part(NamedTuple):
@@ -158,9 +159,10 @@ class Parameters:
         curvature[:d] *= 2 / (1 + squares[:d])
         cost = np.log1p(squares[:d]).sum() + squares[d:].sum() / 2
         gradient, weights = curvature * theta, np.exp(theta[self.weights])
-        price = WEIGHT_COST + ROW_COST * n_rows
-        gradient[self.weights] = price * weights / (1 + weights.sum())
-        return cost + price * math.log1p(weights.sum()), gradient, curvature
+        for price, start in (WEIGHT_COST, 1), (SLOW_COST * n_rows, SLOW_WEIGHT):
+            cost += price * math.log1p(weights.sum() / start)
+            gradient[self.weights] += price * weights / (start + weights.sum())
+        return cost, gradient, curvature
 
     def bytes(self, rows: int) -> int:
         """That one block's fit holds, and makes."""
