@@ -25,7 +25,7 @@ WARM_UP_ROWS = 200
 SETTLE_SECONDS = 0.1  # idle OpenBLAS threads spin about this long, and would share the cores
 GEMM_SIZE = 3_000
 GEMM_SECONDS = 8  # makes it the best of several products, on slow machines too
-PACKAGES = ("numpy", "scipy", "scikit-learn", "xrfm", "himalaya", "kernelforge")
+PACKAGES = ("numpy", "scipy", "scikit-learn", "xrfm", "himalaya", "kernelforge", "gpboost", "rdkit")
 
 _warm: set[tuple[str, str]] = set()
 

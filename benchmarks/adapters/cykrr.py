@@ -137,3 +137,16 @@ class CommandLine:
         with contextlib.redirect_stdout(io.StringIO()):
             if status := main(list(map(str, arguments))):
                 raise RuntimeError(f"cykrr {arguments[0]} ended with status {status}")
+
+
+def forces(length: float, alpha: float) -> Any:
+    def predict(X: Any, J: Any, y: Any, G: Any, X_new: Any, J_new: Any) -> Any:
+        fitted = model(kernel=cykrr.RBF(lengthscale=length), alpha=alpha)
+        fitted.fit(X, y, gradients=G, directions=J)
+        return fitted.predict(X_new), np.matvec(J_new, fitted.predict_gradient(X_new))
+
+    return predict
+
+
+def tanimoto() -> Any:
+    return lambda bits: lambda: cykrr.Tanimoto()(bits)

@@ -3,6 +3,7 @@
 import os
 from typing import Any, Self
 
+import numpy as np
 from scipy.linalg import lapack
 from threadpoolctl import threadpool_info
 
@@ -34,3 +35,18 @@ class Model:
 
     def predict(self, Z: Any) -> Any:
         return global_kernels.kernel_gaussian(Z, self.X, self.sigma) @ self.coef
+
+
+def forces(length: float, alpha: float) -> Any:
+    """The matrix of energies and forces, SciPy's solver, and its product without a matrix."""
+
+    def predict(X: Any, J: Any, y: Any, G: Any, X_new: Any, J_new: Any) -> Any:
+        K = global_kernels.kernel_gaussian_full_symm(X, J, length)
+        K.flat[:: len(K) + 1] += alpha * K.diagonal()
+        coef = lapack.dposv(K.T, np.append(y, G), overwrite_a=1)[1]
+        tangents = np.vecmat(coef[len(y) :].reshape(G.shape), J)
+        return global_kernels.kernel_gaussian_full_matvec(
+            X_new, J_new, X, coef[: len(y)], tangents, length
+        )
+
+    return predict

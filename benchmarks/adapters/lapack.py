@@ -120,3 +120,14 @@ class Learner:
 def lu() -> Any:
     factor = partial(scipy.linalg.lu_factor, overwrite_a=True, check_finite=False)
     return factor, scipy.linalg.lu_solve
+
+
+def tanimoto() -> Any:
+    """By a symmetric product in float32, which is exact for bits."""
+
+    def gram(bits: Any) -> Any:
+        X = bits.astype(np.float32)
+        both = X @ X.T
+        return both / (both.diagonal() + both.diagonal()[:, None] - both)
+
+    return lambda bits: lambda: gram(bits)

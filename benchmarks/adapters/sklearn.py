@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.stats import norm
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_approximation import Nystroem
@@ -45,6 +45,10 @@ def search(gammas: Any, alphas: Any) -> Any:
 def nystroem(kernel: str, gamma: float, alpha: float, n_centers: int) -> Any:
     features = Nystroem(kernel, gamma=gamma, n_components=n_centers, random_state=0)
     return make_pipeline(features, Ridge(alpha, fit_intercept=False, copy_X=False))
+
+
+def forest() -> Any:
+    return RandomForestRegressor(n_jobs=-1, random_state=0)
 
 
 def encoder() -> Any:

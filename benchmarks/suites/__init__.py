@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ..spec import Contestant, Suite
 from . import (
+    chemistry,
     classification,
     cores,
     emulation,
@@ -11,6 +12,7 @@ from . import (
     interfaces,
     job,
     kernels,
+    large,
     learning,
     nystroem,
     planner,
@@ -48,6 +50,12 @@ SUITES = [
     exact.SLOW,
     exact.SLOW_LARGE,
     job.LARGE,
+    large.NEIGHBOURS,
+    large.ANY_SIZE,
+    chemistry.FORCES,
+    chemistry.GRADIENTS,
+    chemistry.FINGERPRINTS,
+    chemistry.TANIMOTO,
     exact.FAST,
     exact.SIZES,
     exact.SHAPES,
