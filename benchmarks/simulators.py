@@ -9,7 +9,7 @@ import numpy as np
 from numpy import cos, exp, log, pi, sin, sqrt
 from scipy.stats import qmc
 
-from .data import split, standardised
+from .data import split
 from .spec import Case, Data
 
 
@@ -26,8 +26,7 @@ class Simulator:
         return X, self.function(*X.T)
 
     def load(self, case: Case, folder: Path | None, draw: int) -> Data:
-        X, y = self.sample(case.rows, case.test_rows, draw)
-        return split(case, X, standardised(y))
+        return split(case, *self.sample(case.rows, case.test_rows, draw))
 
 
 def branin(a, b):

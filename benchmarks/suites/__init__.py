@@ -78,7 +78,6 @@ SUITES = [
     planner.PLANNER,
     at_avx2(exact.SLOW, 75, SKLEARN, exact.HIGP),
     real_tables.SMALLER,
-    real_tables.LARGER,
     real_tables.LARGEST,
     real_tables.PINBALL,
     real_tables.SMALL_COVERAGE,

@@ -59,7 +59,7 @@ FORCES = Suite(
 
 
 def with_slopes(simulator: Simulator, case: Case, folder: Path | None, draw: int) -> Data:
-    rows = data.split(case, *simulator.sample(case.rows, case.test_rows, draw))
+    rows = simulator.load(case, folder, draw)
     steps, f = STEP * np.ptp(simulator.ranges, axis=1), simulator.function
     rises = [f(*(rows.X + step).T) - f(*(rows.X - step).T) for step in np.diag(steps)]
     return replace(rows, fit_arguments={"gradients": np.transpose(rises) / (2 * steps)})

@@ -185,7 +185,6 @@ def tables_of(rows: int, seconds: float, least: int = 0) -> Suite:
 
 
 SMALLER = tables_of(300, 170)
-LARGER = tables_of(3_000, 150, least=4_500)
 LARGEST = tables_of(10_000, 180, least=15_000)
 
 PINBALL = Suite(

@@ -77,6 +77,8 @@ cdef class BlockFit:
 
     def __cinit__(self, columns, Py_ssize_t features, weights, starts, bint intercept, arrays):
         cdef bint single = arrays.y.itemsize == sizeof(float)
+        if len(weights) < 2:  # whose matrices would have no stride
+            raise ValueError("a block needs at least 2 rows")
         self.arrays, self.columns, self.weights, self.starts = arrays, columns, weights, starts
         self.intercept = intercept
         self.y, self.c = matrix_of(arrays.y, single), matrix_of(arrays.c, single)

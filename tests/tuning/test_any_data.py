@@ -28,7 +28,9 @@ def wave(n, features, noise=0.3):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_simulator_is_fitted_as_well_as_by_a_gaussian_process():
     new, errors = np.random.default_rng(0).random((1000, 2)), []
-    peer = GaussianProcessRegressor(1 * kernels.RBF([1, 1]), normalize_y=True)
+    peer = GaussianProcessRegressor(
+        1 * kernels.RBF([1, 1]), normalize_y=True, n_restarts_optimizer=5, random_state=0
+    )
     for seed in range(4):
         X = qmc.LatinHypercube(2, rng=seed).random(40)
         models = KRRModelCV(), peer
@@ -90,3 +92,9 @@ def test_the_choice_does_not_depend_on_the_threads():
     X, y = wave(900, 4)
     one, three = (KRRModelCV(n_threads=count).fit(X, np.exp(y)) for count in (1, 3))
     assert (one.kernel_, one.alpha_) == (three.kernel_, three.alpha_)
+
+
+def test_one_distinct_row_leaves_nothing_to_learn():
+    X, y = wave(10, 2)
+    model = KRRModelCV().fit(X[:2], y[:2], [1, 0], validation=(X[2:], y[2:]))
+    assert model.predict(X) == pytest.approx(y[0])

@@ -55,7 +55,8 @@ def standard_errors(
     state: State, data: Data, latent: Array, targets: Index, functionals: Functionals, run: Run
 ) -> Array:
     """(functionals, targets). The rows of `data` are active, and `latent` is the fit at them."""
-    calibration, (weights, moves, levels) = calibration_of(state, run), functionals
+    calibration, sizes = calibration_of(state, run), binary_units(functionals.weights)
+    weights, moves, levels = (each / sizes for each in functionals)  # a transform's can be vast
     y = data.y[:, targets]
     unit = binary_units(y)
     residuals = (y - latent[:, targets]) / unit
@@ -77,5 +78,5 @@ def standard_errors(
     on_fitted = matmul((weights + balancing).T, residuals, run)
     bias = np.maximum(on_linear**2, on_fitted**2)
     if len(y) < state.n_rows:  # so few rows would show more noise than bias
-        return np.asarray(unit * np.sqrt(variance * len(y) / state.n_rows))
-    return np.asarray(unit * np.sqrt(variance + bias))
+        return np.asarray(np.outer(sizes, unit) * np.sqrt(variance * len(y) / state.n_rows))
+    return np.asarray(np.outer(sizes, unit) * np.sqrt(variance + bias))

@@ -4,7 +4,7 @@ from typing import TypedDict
 
 from cykrr._runtime import blas, simd, threads
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 
 class BuildInfo(TypedDict):

@@ -56,7 +56,9 @@ def learn(
             replace(each, unsettled="alpha" if options.has_grid else None) for each in found
         ], ()
 
-    race = Race(Pool(cv), options, Scoring.of(options, cv))
+    if len(pool := Pool(cv)) < 2:
+        return candidates, ()
+    race = Race(pool, options, Scoring.of(options, cv))
     leads = race.lead(entered)
     if "outliers" in options.learns and (wrong := tuple(wrong_rows(race, leads, cv).tolist())):
         cv = cv.without_outliers(wrong)  # which changes the scaling, so all starts again

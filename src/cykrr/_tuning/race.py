@@ -184,7 +184,12 @@ class Race:
     def finalists(self, field: list[Entrant], rivals: list[Candidate]) -> list[Entrant]:
         """From the result of `lead`, and the other candidates. The best comes first."""
         leader = min(field, key=lambda each: each.risk)
-        field = field + self.side_by_side([self._follow(leader, each) for each in rivals])
+        works = [self._follow(leader, each) for each in rivals]
+        if (
+            leader is not field[0]
+        ):  # a power that helps a rough kernel can put a kink in a smooth one
+            works += [self._follow(field[0], each) for each in rivals[-1:]]
+        field = field + self.side_by_side(works)
         field = _survivors(field, ROUNDS[0].survivors)
         for round_ in self.pool.run.track(ROUNDS[1:], "scales"):
             if not field or self.is_whole(field[0]):

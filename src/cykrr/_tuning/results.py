@@ -1,5 +1,6 @@
 """What a finished search leaves behind: its table, its winner and the winner's predictions."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -135,9 +136,9 @@ def _held_out_predictions(best: ErrorCurve, state: State) -> Array:
         return values
     rows = cv.scored.rows
     if data.weights is not None and len(rows) < len(cv.plan.rows):
-        more_rows, more_values = _weightless_predictions(best, state, cv.plan, data.weights)
-        rows = np.concatenate([rows, more_rows])
-        values = np.concatenate([values, more_values])
+        with suppress(LinAlgError):  # at an alpha that suits only the real targets
+            more_rows, more_values = _weightless_predictions(best, state, cv.plan, data.weights)
+            rows, values = np.append(rows, more_rows), np.vstack([values, more_values])
     counts, totals = np.bincount(rows, minlength=len(data.y)), np.zeros(data.y.shape)
     if counts.max() == 1:
         totals[rows] = values
