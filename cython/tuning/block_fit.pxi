@@ -62,7 +62,7 @@ cdef inline Matrix columns_at(
 
 @cython.final
 cdef class BlockFit:
-    """It works in `arrays`, a `_tuning.objective.Arrays`, and leaves its results there."""
+    """It works in `arrays`, a `_tuning.learning.objective.Arrays`, and leaves its results there."""
 
     cdef object arrays
     cdef Trial trial

@@ -82,9 +82,9 @@ def error_surface(model_cv: KRRModelCV, ax: Axes | None = None) -> Axes:
         raise TypeError(f"error_surface needs a fitted KRRModelCV, not {type(model_cv).__name__}")
     found, ax = model_cv._found, _axes(ax)
     table, n_rows = model_cv._surface()
-    name = f"held-out {found.metric.upper()}"
+    name = f"held-out {found.options.metric.upper()}"
     gammas = np.array([np.mean(gamma) for gamma in table["gamma"]])
-    alphas, errors = table["alpha"], table[found.metric]
+    alphas, errors = table["alpha"], table[found.options.metric]
     chosen = (
         np.mean(model_cv.gamma_ if np.isfinite(gammas).all() else 0),
         np.median(model_cv.alpha_),

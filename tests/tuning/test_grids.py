@@ -98,7 +98,7 @@ def test_any_size(n, folds, intercept, targets, threads):
 
 @pytest.mark.parametrize("width", [16, 48])
 def test_every_band_width(width, monkeypatch):
-    monkeypatch.setattr("cykrr._tuning.band._width", lambda n: width)
+    monkeypatch.setattr("cykrr._tuning.scoring.tridiagonal._width", lambda n: width)
     (X, y, w), kernel = make_data(450), RBF(gamma=0.5)
     model = KRRModelCV(kernel, alphas=[1e-3, 0.1, 1, 3], cv=3, fit_intercept=True).fit(X, y, w)
     check(model, kernel(X), y, w, list(ms.KFold(3).split(X)))

@@ -8,12 +8,12 @@ from cykrr import RBF, KRRModelCV, Laplacian, Linear, Matern, Polynomial
 from cykrr._data.problem import read_problem
 from cykrr._runtime.run import Run
 from cykrr._tuning import SearchOptions
-from cykrr._tuning.blocks import Pool
 from cykrr._tuning.candidates import read_candidates
 from cykrr._tuning.crossval import CrossValidation
 from cykrr._tuning.folds import read_plan
-from cykrr._tuning.objective import Goal, Objective, finish
-from cykrr._tuning.parameters import Parameters
+from cykrr._tuning.learning.blocks import DistinctRows
+from cykrr._tuning.learning.objective import Goal, Objective, finish
+from cykrr._tuning.learning.parameters import Parameters
 
 KERNELS = [
     RBF(),
@@ -35,24 +35,26 @@ def make_objective(kernel, grouped, goal, run):
     problem = read_problem(X, y, rng.uniform(0.5, 2, N))
     options = SearchOptions.read(KRRModelCV(kernel).get_params())
     plan = read_plan(None, rng.integers(25, size=N) if grouped else None, None, None, problem)
-    pool = Pool(CrossValidation(problem, plan, options.settings, run))
-    parameters = Parameters(read_candidates(options, problem, run)[0], pool, warps=True)
-    blocks = [pool.block(rows) for rows in np.split(np.arange(N), [70])]
+    distinct = DistinctRows(CrossValidation(problem, plan, options.settings, run))
+    parameters = Parameters(read_candidates(options, problem, run)[0], distinct, warps=True)
+    blocks = [distinct.block(rows) for rows in np.split(np.arange(N), [70])]
     theta = parameters.starts()[0] + 0.3 * rng.standard_normal(parameters.size)
-    return Objective(parameters, blocks, pool.y, pool.weights, goal), pool, theta
+    return Objective(parameters, blocks, distinct.y, distinct.weights, goal), distinct, theta
 
 
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.parametrize("kernel", KERNELS, ids=repr)
 def test_its_residuals_are_those_of_refits_of_the_model_that_it_names(kernel, grouped):
     with Run() as run:
-        objective, pool, theta = make_objective(kernel, grouped, Goal(True, 2, 0.5), run)
+        objective, distinct, theta = make_objective(kernel, grouped, Goal(True, 2, 0.5), run)
         objective._prepare(np.float64)
         found = finish(objective.value(theta), run).residuals
     space, alpha = objective.parameters.model(theta)
     rows, starts = objective.blocks[0]
-    K, y = space.kernel(space.warped(space.scaled(pool.features(rows)))), pool.y[rows]
-    A = np.pad(K + np.diag(alpha / pool.weight / pool.weights[rows]), (0, 1), constant_values=1)
+    K, y = space.kernel(space.warped(space.scaled(distinct.features(rows)))), distinct.y[rows]
+    A = np.pad(
+        K + np.diag(alpha / distinct.weight / distinct.weights[rows]), (0, 1), constant_values=1
+    )
     A[-1, -1], right = 0, np.pad(y, ((0, 1), (0, 0)))
     for fold in np.split(np.arange(len(rows)), starts[1:-1]):
         rest = np.delete(np.arange(len(A)), fold)

@@ -15,8 +15,9 @@ from cykrr import RBF, Kernel, KRRModel, KRRModelCV, Linear, Matern, Sigmoid
 from cykrr._data.problem import read_problem
 from cykrr._methods.state import FeatureSpace, Settings
 from cykrr._runtime.run import Run
-from cykrr._tuning import banded, search
-from cykrr._tuning.banded_errors import Sample
+from cykrr._tuning import search
+from cykrr._tuning.banded import search as banded
+from cykrr._tuning.banded.errors import Sample
 from cykrr._tuning.crossval import CrossValidation
 from cykrr._tuning.folds import read_plan
 

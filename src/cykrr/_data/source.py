@@ -13,7 +13,7 @@ from cykrr._runtime.run import Run
 from cykrr._types import Array, Rows
 
 
-class Block(NamedTuple):
+class Batch(NamedTuple):
     """Checked rows of positive weight. The arrays may be the caller's own."""
 
     X: Rows
@@ -30,7 +30,7 @@ class Chunk(NamedTuple):
     first_row: int = 0
     treatment: Treatment = Treatment()
 
-    def blocks(self, flops: float, size: float, label: str, run: Run) -> Iterator[Block]:
+    def blocks(self, flops: float, size: float, label: str, run: Run) -> Iterator[Batch]:
         """Blocks for work that takes these flops and temporary bytes for each row."""
         count, width = self.X.shape
         numbers = width if isinstance(self.X, np.ndarray) else 2 * self.X.nnz / count
@@ -43,9 +43,9 @@ class Chunk(NamedTuple):
             validation.check_weight_signs(weights, first)
             y, weights = self.treatment(y, weights, first)
             if weights.all():
-                yield Block(X, y, weights)
+                yield Batch(X, y, weights)
             elif len(active := np.flatnonzero(weights)):
-                yield Block(X[active], y[active], weights[active])
+                yield Batch(X[active], y[active], weights[active])
 
 
 class Source(ABC):

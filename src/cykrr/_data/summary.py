@@ -9,7 +9,7 @@ import numpy as np
 lazy from scipy.sparse import csr_array, vstack
 
 from cykrr._data.scaling import Scaling, column_moments
-from cykrr._data.source import Block, Chunk, Source
+from cykrr._data.source import Batch, Chunk, Source
 from cykrr._data.validation import NO_WEIGHT, Data, dense
 from cykrr._runtime.run import Run
 from cykrr._types import Array, Index, Rows
@@ -86,12 +86,12 @@ def _summarise(measure_X: bool, chunk: Chunk, run: Run) -> Summary:
     return summary
 
 
-def _fetch(positions: Index, offsets: dict[int, int], chunk: Chunk, run: Run) -> list[Block]:
+def _fetch(positions: Index, offsets: dict[int, int], chunk: Chunk, run: Run) -> list[Batch]:
     """The chunk's share of the rows that have these positions among those of positive weight."""
     found, seen = [], offsets[chunk.first_row]
     for X, y, weights in chunk.blocks(0, 0, "centres", run):
         index = positions[(seen <= positions) & (positions < seen + len(y))] - seen
-        found.append(Block(X[index], y[index], weights[index]))
+        found.append(Batch(X[index], y[index], weights[index]))
         seen += len(y)
     return found
 

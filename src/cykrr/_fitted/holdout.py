@@ -60,9 +60,6 @@ class Holdout:
         return np.flatnonzero(np.bincount(self.trains[fold], minlength=len(self.data.y)) == 0)
 
 
-predictions = latents
-
-
 def _by_fold(folds: Array | Index) -> tuple[Index, Index]:
     """The positions in order of their folds, and where each fold starts and the last one ends."""
     order = np.argsort(folds, kind="stable")

@@ -16,7 +16,7 @@ from dask.distributed import futures_of
 
 from cykrr._data.cluster import DaskSource, shared_node
 from cykrr._data.problem import Layout, Problem
-from cykrr._data.source import Block, Chunk
+from cykrr._data.source import Batch, Chunk
 from cykrr._data.targets import Treatment
 from cykrr._data.validation import Data, as_rows, dense, is_dask
 from cykrr._fitted.lazy import feature_array
@@ -55,12 +55,12 @@ class Places(NamedTuple):
         points = self.tree.points(dense(self.space.encode(X)))
         return list(self.descend(points, np.arange(len(X)), 0, len(self.margins)))
 
-    def split(self, chunk: Chunk, run: Run) -> list[list[Block]]:
+    def split(self, chunk: Chunk, run: Run) -> list[list[Batch]]:
         """For each part, its blocks of this chunk."""
-        found: list[list[Block]] = [[] for _ in self.margins]
+        found: list[list[Batch]] = [[] for _ in self.margins]
         for X, y, weights in chunk.blocks(0, 0, "placing", run):
             for blocks, rows in zip(found, self.members(dense(X)), strict=True):
-                blocks.append(Block(dense(X[rows]), y[rows], weights[rows]))
+                blocks.append(Batch(dense(X[rows]), y[rows], weights[rows]))
         return found
 
     def route(self, X: Input) -> list[tuple[Index, Array]]:
@@ -72,7 +72,7 @@ class Places(NamedTuple):
         ]
 
 
-def _fit_part(fit: Callable[..., State], start: Callable[[], Run], *pieces: list[Block]) -> State:
+def _fit_part(fit: Callable[..., State], start: Callable[[], Run], *pieces: list[Batch]) -> State:
     X, y, weights = map(np.concatenate, zip(*(b for piece in pieces for b in piece), strict=True))
     with start() as run:
         return fit(Data(X, np.asfortranarray(y), weights), run)

@@ -11,7 +11,7 @@ from cykrr._tuning.candidates import Candidate
 from cykrr._tuning.crossval import CrossValidation
 from cykrr._tuning.folds import SMALL_FOLD, Folds, Validation
 from cykrr._tuning.options import SearchOptions
-from cykrr._tuning.scores import Scoreboard, Scoring
+from cykrr._tuning.scoring.scores import Scoreboard, Scoring
 
 EXACT_ROWS = 50_000
 NEIGHBOURS = 1024  # whose float32 factor takes a few milliseconds

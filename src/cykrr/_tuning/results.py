@@ -8,13 +8,14 @@ import numpy as np
 
 from cykrr._data.problem import Problem
 from cykrr._data.validation import Data
-from cykrr._fitted.holdout import Holdout, predictions
+from cykrr._fitted.holdout import Holdout
+from cykrr._fitted.prediction import latents
 from cykrr._methods.banded import for_repeated_targets
 from cykrr._methods.state import State
 from cykrr._tuning.candidates import Candidate
 from cykrr._tuning.folds import FEW_FOLDS, Folds, Validation
 from cykrr._tuning.options import SearchOptions
-from cykrr._tuning.scores import COLUMNS, ErrorCurve, Scoreboard
+from cykrr._tuning.scoring.scores import COLUMNS, ErrorCurve, Scoreboard
 from cykrr._types import Array, Index, Output
 from cykrr.errors import LinAlgError
 
@@ -35,10 +36,6 @@ class Results:
     def optimism(self) -> float:
         """The error on new rows, over the held-out error."""
         return self.candidate.optimism
-
-    @property
-    def metric(self) -> str:
-        return self.options.metric
 
     @property
     def was_searched(self) -> bool:
@@ -113,7 +110,7 @@ def collect(board: Scoreboard, state: State, options: SearchOptions) -> Results:
         best.as_candidate(),
         float(board.scoring.pooled(errors)),
         errors,
-        state.mean(_held_out_predictions(best, replace(state, transform=None))),
+        state.mean(_held_out_predictions(best, state)),
     )
 
 
@@ -154,7 +151,7 @@ def _weightless_predictions(
     cv, X = best.cv, best.cv.data.X
     weightless = weights[folds.rows] == 0
     rows, fold_of = folds.rows[weightless], folds.numbers[weightless]
-    values = predictions(state, X[rows], cv.run)
+    values = latents(state, X[rows], cv.run)
     if folds.trains is None and len(folds) > FEW_FOLDS and not cv.data.gradients:
         scored_folds = folds.numbers[~weightless]
         if len(scored_folds) == best.residuals.shape[1]:
@@ -163,7 +160,7 @@ def _weightless_predictions(
         part, here = cv.without(folds, fold), fold_of == fold
         values[here] = np.nan
         if part.data.n_active:
-            values[here] = predictions(part.fit(state.space, state.alphas), X[rows[here]], cv.run)
+            values[here] = latents(part.fit(state.space, state.alphas), X[rows[here]], cv.run)
     known = ~np.isnan(values[:, 0])
     return rows[known], values[known]
 
@@ -190,6 +187,6 @@ def _pulls(
         problem = Problem(data, cv.problem.layout._replace(y_is_1d=False))
         space = for_repeated_targets(state.space, len(some))
         fit = replace(cv, problem=problem).fit(space, np.tile(state.alphas, len(some)))
-        values = predictions(fit, data.X[rows[asked]], cv.run).reshape(len(asked), -1, targets)
+        values = latents(fit, data.X[rows[asked]], cv.run).reshape(len(asked), -1, targets)
         pulls[asked] = values[np.arange(len(asked)), some.searchsorted(fold_of[asked])]
     return pulls

@@ -11,14 +11,16 @@ from cykrr._fitted.calibration import calibrate
 from cykrr._methods.state import State
 from cykrr._runtime.run import Run
 from cykrr._solvers import check_size
-from cykrr._tuning import banded, grids, large, results
+from cykrr._tuning import large, results
+from cykrr._tuning.banded import search as banded
 from cykrr._tuning.candidates import Candidate, read_candidates
 from cykrr._tuning.crossval import CrossValidation
 from cykrr._tuning.folds import leave_one_out, read_groups, read_plan
-from cykrr._tuning.learning import learn
+from cykrr._tuning.learning.plan import learn
 from cykrr._tuning.options import SearchOptions
 from cykrr._tuning.results import Results, Table
-from cykrr._tuning.scores import Scoreboard, Scoring
+from cykrr._tuning.scoring import grids
+from cykrr._tuning.scoring.scores import Scoreboard, Scoring
 from cykrr._types import Input
 
 KEPT_RESIDUALS = 4  # trained and held out, of the latest candidate and of the best

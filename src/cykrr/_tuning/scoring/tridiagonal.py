@@ -13,7 +13,7 @@ from cykrr._tuning.folds import Folds
 from cykrr._types import Array, Index
 
 BUNDLE_ROWS = 128  # small folds are taken together, to fill the vector lanes
-TASK_COLUMNS = 96  # BAND_COLUMNS of cython/band.pxi
+TASK_COLUMNS = 96  # BAND_COLUMNS of cython/tuning/band.pxi
 
 
 def _width(n: int) -> int:
@@ -35,7 +35,7 @@ class Shifted(NamedTuple):
     sound: NDArray[np.bool_]
 
 
-class Band:
+class BlockTridiagonal:
     """A = Q B Qᵀ, for 8n³/3 flops: the price of four Cholesky factors with their inverses."""
 
     def __init__(self, A: Array, run: Run) -> None:

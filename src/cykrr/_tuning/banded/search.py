@@ -1,18 +1,18 @@
-"""Banded ridge regression: a sum of kernels, with weights and an alpha for each target."""
+"""From the weights that suit all the targets, to those of each, and to their scores."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from cykrr._methods.state import State
-from cykrr._tuning.banded_errors import Sample
-from cykrr._tuning.banded_steps import Levels
-from cykrr._tuning.banded_targets import TargetSearch
+from cykrr._tuning.banded.errors import Sample
+from cykrr._tuning.banded.steps import SignalLevels
+from cykrr._tuning.banded.targets import TargetSearch
 from cykrr._tuning.candidates import Candidate
 from cykrr._tuning.crossval import CrossValidation, PathResiduals
 from cykrr._tuning.folds import Validation
-from cykrr._tuning.path import RidgePath
-from cykrr._tuning.scores import Scoreboard
+from cykrr._tuning.scoring.path import RidgePath
+from cykrr._tuning.scoring.scores import Scoreboard
 from cykrr._types import Array
 from cykrr.kernels import PerTargetSum
 
@@ -47,7 +47,7 @@ def _learn(
     wanted = np.clip(ROWS_PER_TARGET * cv.data.y.shape[1], *TARGET_ROWS)
     sample = Sample(cv, _rows_within_memory(wanted, len(kernels), cv), candidate.space)
     matrices = [sample.matrix(kernel) for kernel in kernels]
-    levels = Levels.of(matrices)
+    levels = SignalLevels.of(matrices)
     stack = np.stack([each.values for each in matrices])
     del matrices
 

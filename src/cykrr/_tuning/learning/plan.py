@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 
-from cykrr._tuning import gradients, large
-from cykrr._tuning.blocks import Pool
+from cykrr._tuning import large
 from cykrr._tuning.candidates import Candidate, innermost, read_candidates
 from cykrr._tuning.crossval import CrossValidation
 from cykrr._tuning.folds import Folds, Validation
+from cykrr._tuning.learning import gradients
+from cykrr._tuning.learning.blocks import DistinctRows
+from cykrr._tuning.learning.learner import Entrant
+from cykrr._tuning.learning.outliers import wrong_rows
+from cykrr._tuning.learning.race import Race
 from cykrr._tuning.options import SearchOptions
-from cykrr._tuning.outliers import wrong_rows
-from cykrr._tuning.race import Entrant, Race
-from cykrr._tuning.scores import Scoring
+from cykrr._tuning.scoring.scores import Scoring
 
 
 def _is_raced(candidate: Candidate, options: SearchOptions) -> bool:
@@ -56,9 +58,9 @@ def learn(
             replace(each, unsettled="alpha" if options.has_grid else None) for each in found
         ], ()
 
-    if len(pool := Pool(cv)) < 2:
+    if len(distinct := DistinctRows(cv)) < 2:
         return candidates, ()
-    race = Race(pool, options, Scoring.of(options, cv))
+    race = Race(distinct, options, Scoring.of(options, cv))
     leads = race.lead(entered)
     if "outliers" in options.learns and (wrong := tuple(wrong_rows(race, leads, cv).tolist())):
         cv = cv.without_outliers(wrong)  # which changes the scaling, so all starts again

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from cykrr._fitted.holdout import SLIGHT_LEVERAGE, predictions
+from cykrr._fitted.holdout import SLIGHT_LEVERAGE
+from cykrr._fitted.prediction import latents
 from cykrr._methods.dual import Dual
 from cykrr._methods.posterior import BUNDLE_ROWS
 from cykrr._methods.primal import Primal
@@ -13,7 +14,7 @@ from cykrr._methods.state import FeatureSpace, State
 from cykrr._solvers import costs
 from cykrr._tuning.crossval import CrossValidation, PathResiduals
 from cykrr._tuning.folds import FEW_FOLDS, SMALL_FOLD, Folds, Validation
-from cykrr._tuning.sweeps import DualSweep, PrimalSweep, Sweep
+from cykrr._tuning.scoring.sweeps import DualSweep, PrimalSweep, Sweep
 from cykrr._types import Array
 from cykrr.errors import LinAlgError
 
@@ -163,7 +164,7 @@ class RidgePath:
         self.state = replace(state)  # without what it has cached, or will
         trained = self._training_residuals(state, alpha)
         if isinstance(plan, Validation):
-            return trained, (plan.y - predictions(state, plan.X, run)).T
+            return trained, (plan.y - latents(state, plan.X, run)).T
         if self._is_stiff and plan.largest <= SMALL_FOLD:
             return trained, trained[:, cv.positions] / (1 - self._leverage)
         if cv.is_approximate:  # a large model does not keep its rows
@@ -178,5 +179,5 @@ class RidgePath:
         if not self._by_features:  # (K + ridge) c = y, so no pass over K is needed
             _, dual, used = state.require_expansion()
             return dual[used].T * data.ridge(alpha)
-        parts = (predictions(state, rows, cv.run) for rows in cv.batches(data.X, data.active, 0))
+        parts = (latents(state, rows, cv.run) for rows in cv.batches(data.X, data.active, 0))
         return cv.trained[0] - np.vstack(list(parts)).T

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cykrr._tuning.banded_errors import Errors, Matrix
+from cykrr._tuning.banded.errors import Errors, Matrix
 from cykrr._types import Array
 
 MOST_TRACE = 1e12  # of K / alpha: beyond it, rounding errors swamp the derivatives
@@ -19,7 +19,7 @@ LEAST_SQUARES = 1e-30  # keeps the logarithm of a perfect fit's error finite
 FIRST_DAMPING = 0.3
 
 
-class Levels(NamedTuple):
+class SignalLevels(NamedTuple):
     """Converts between levels and the multiples of each part's `Matrix`."""
 
     ranks: Array  # (parts,) 1 / λ, for a matrix of unit trace: about the count of its eigenvalues
@@ -61,12 +61,9 @@ class Quadratic(NamedTuple):
     curvature: Array  # (count, coordinates, coordinates)
 
     @classmethod
-    def of(cls, errors: Errors, slopes: Array, *, pooled: bool = False) -> Self:
-        """One for each target, or for all. `slopes` holds each change, per unit of coordinate."""
-        sums = [np.vecdot(errors.residuals, errors.residuals), errors.gradient, errors.curvature]
-        if pooled:
-            sums = [each.sum(axis=0, keepdims=True) for each in sums]
-        squares, gradient, curvature = sums
+    def of(cls, errors: Errors, slopes: Array) -> Self:
+        """One for each target. `slopes` holds each change, per unit of coordinate."""
+        squares, (_, gradient, curvature) = np.vecdot(errors.residuals, errors.residuals), errors
         count = errors.residuals.shape[1]
         squares = squares / count + LEAST_SQUARES
         return cls(

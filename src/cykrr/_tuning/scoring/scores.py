@@ -15,8 +15,8 @@ from cykrr._runtime.simd import core
 from cykrr._tuning.candidates import Candidate
 from cykrr._tuning.crossval import CrossValidation, PathResiduals
 from cykrr._tuning.options import SearchOptions
-from cykrr._tuning.path import RidgePath
 from cykrr._tuning.powers import unbiased
+from cykrr._tuning.scoring.path import RidgePath
 from cykrr._types import Array
 
 COLUMNS = ("rmse", "mae", "accuracy", "train_rmse", "train_accuracy")

@@ -12,7 +12,7 @@ import numpy as np
 
 from cykrr._tuning.candidates import Candidate
 from cykrr._tuning.options import SearchOptions
-from cykrr._tuning.scores import ErrorCurve, Scoreboard
+from cykrr._tuning.scoring.scores import ErrorCurve, Scoreboard
 from cykrr._types import Array
 
 PROGRESS = 2e-4  # a step that gains a smaller share of the error ends the walk

@@ -18,9 +18,9 @@ from cykrr._operators.basis import finite
 from cykrr._operators.compiled import compiled_basis
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
-from cykrr._tuning.blocks import Pool
 from cykrr._tuning.candidates import Candidate, innermost
-from cykrr._tuning.features import Features
+from cykrr._tuning.learning.blocks import DistinctRows
+from cykrr._tuning.learning.features import Features
 from cykrr._types import Array, Index, Rows
 from cykrr.kernels import Kernel, Product, Sum
 from cykrr.kernels.interface import typical_value
@@ -37,8 +37,8 @@ CROWDING = 10  # features per row, times this, narrow it
 WARP_WIDTH = 1.5
 SCALE_WIDTH = 3.5
 
-# What each factor of e in the weights costs: of models that tie, that with the larger ridge is safer
-# on unusual rows. Past a weight that slows the solvers, each must also repay a share of the error.
+# What each factor of e in the weights costs: of models that tie, the larger ridge is safer on
+# unusual rows. Past a weight that slows the solvers, each must also repay a share of the error.
 WEIGHT_COST = 0.3
 SLOW_WEIGHT, SLOW_COST = 1e5, 1e-3
 
@@ -77,10 +77,12 @@ def _term_sums(formula: core.Formula, X: Rows, run: Run) -> Array:
 
 
 class Parameters:
-    def __init__(self, candidate: Candidate, pool: Pool, *, warps: bool, extra: int = 0) -> None:
+    def __init__(
+        self, candidate: Candidate, distinct: DistinctRows, *, warps: bool, extra: int = 0
+    ) -> None:
         """The vector ends in `extra` more logarithms, which are the caller's."""
-        self.candidate, self._pool = candidate, pool
-        kernel, X = candidate.space.kernel, self._prepared(pool.sample)
+        self.candidate, self._distinct = candidate, distinct
+        kernel, X = candidate.space.kernel, self._prepared(distinct.sample)
         kernels = innermost(kernel)
         takes_features = [
             is_open and candidate.per_feature and not each._refusal("per_feature")
@@ -91,15 +93,14 @@ class Parameters:
             used[_positions(each, len(used))] = True
         self.features = Features.of(
             dense(X) if used.any() else np.zeros((1, 0)),
-            np.flatnonzero(used & pool.varies),
+            np.flatnonzero(used & distinct.varies),
             warps=warps and all(takes_features) and isinstance(X, np.ndarray),
         )
         numbers = count()
         self._terms = [_products(term, numbers) for term in kernel._as_sum().parts]
         self.n_features = d = len(self.features.columns)
-        self.weights = slice(
-            d + self.features.n_warps, d + self.features.n_warps + len(self._terms)
-        )
+        shared = d + self.features.n_warps
+        self.weights = slice(shared, shared + len(self._terms))
         self.size = self.weights.stop + sum(candidate.opened) + extra
         self.n_stored = 0
         self._parts: list[Part] = []
@@ -113,7 +114,7 @@ class Parameters:
         self.high[self.weights] = math.log(MOST_WEIGHT)
         self.low = -self.high
         self._widths = np.full(self.size, float(SCALE_WIDTH))
-        self._widths[:d] = FEATURE_WIDTH / math.sqrt(1 + CROWDING * d / len(pool))
+        self._widths[:d] = FEATURE_WIDTH / math.sqrt(1 + CROWDING * d / len(distinct))
         self._widths[d : self.weights.start] = WARP_WIDTH
         self._widths[self.weights] = np.inf
 
@@ -121,7 +122,7 @@ class Parameters:
         return self.candidate.space.warped(self.candidate.space.scaled(X))
 
     def _part(self, kernel: Kernel, by_scale: int, takes_features: int, X: Rows) -> Part:
-        run, stored = self._pool.run, -1 if takes_features else self.n_stored
+        run, stored = self._distinct.run, -1 if takes_features else self.n_stored
         self.n_stored += not takes_features
         if by_scale < 0:
             size = typical_value(kernel._basis(kernel._encoded(X)).square(run))
@@ -169,17 +170,16 @@ class Parameters:
         return 16 * (rows * (rows * (2 + self.n_stored) + 3 * self.size) + self.size**2)
 
     def inputs(self, rows: Index) -> tuple[Array, list[Array]]:
-        """The table of the features of some of the pool's rows, and their stored sums."""
-        X, run = self._prepared(self._pool.features(rows)), self._pool.run
+        """The table of the features of some of the distinct rows, and their stored sums."""
+        X, run = self._prepared(self._distinct.features(rows)), self._distinct.run
         stored = []
         for kernel, formula, unit, by_scale, place in self._parts:
             if place >= 0 and by_scale >= 0:
                 stored.append(unit * _term_sums(formula, kernel._encoded(X), run))
             elif place >= 0:
                 stored.append(unit * finite(kernel._basis(kernel._encoded(X)).square(run)))
-        return self.features.table(
-            dense(X) if self.n_features else np.zeros((len(rows), 0))
-        ), stored
+        table = self.features.table(dense(X) if self.n_features else np.zeros((len(rows), 0)))
+        return table, stored
 
     def _shares(self, theta: Array) -> Array:
         return np.asarray((1 + np.tanh(theta[self.n_features : self.weights.start] / 2)) / 2)
@@ -194,26 +194,23 @@ class Parameters:
         factors: list[tuple[core.Formula, float, int, int, int, int]] = []
         for at, term in enumerate(self._terms, self.weights.start):
             for weight, numbers in term:
-                lead = [(math.exp(theta[at]) * weight / self._size(numbers, term), at)]
-                label = len(factors)
-                for number in numbers:
-                    own, by_weight = lead.pop() if lead else (1.0, -1)
-                    part = self._parts[number]
-                    factors.append(
-                        (formulas[number], own, label, part.stored, by_weight, part.by_scale)
-                    )
+                label, by_weight = len(factors), at
+                own = math.exp(theta[at]) * weight * self._size(term[0][1]) / self._size(numbers)
+                for i in numbers:
+                    *_, by_scale, stored = self._parts[i]
+                    factors.append((formulas[i], own, label, stored, by_weight, by_scale))
+                    own, by_weight = 1.0, -1  # the first factor carries the product's weight
         return core.Trial(factors, np.exp(theta[: self.n_features]), self._shares(theta))
 
-    def _size(self, numbers: list[int], term: list[tuple[float, list[int]]] | None = None) -> float:
-        """What a product's stored values were multiplied by, over the same for its term's first."""
-        size = math.prod(self._parts[i].unit for i in numbers if self._parts[i].by_scale < 0)
-        return size / self._size(term[0][1]) if term else size
+    def _size(self, numbers: list[int]) -> float:
+        """What the stored values of a product of these parts were multiplied by."""
+        return math.prod(self._parts[i].unit for i in numbers if self._parts[i].by_scale < 0)
 
     def _resolved(self, part: Part, theta: Array) -> Kernel:
-        kernel, n_features = part.kernel, len(self._pool.varies)
+        kernel, n_features = part.kernel, len(self._distinct.varies)
         if part.by_scale < 0:
             return kernel
-        gammas = np.where(self._pool.varies | bool(kernel._refusal("per_feature")), 1.0, 0.0)
+        gammas = np.where(self._distinct.varies | bool(kernel._refusal("per_feature")), 1.0, 0.0)
         if part.stored < 0:
             scales = np.exp(theta[: self.n_features]) / self.features.units
             gammas[self.features.columns] = scales**kernel._length_power
@@ -231,4 +228,4 @@ class Parameters:
         space = replace(self.candidate.space, kernel=kernel)
         if warp := self.features.warp:
             space = replace(space, warp=replace(warp, shares=self._shares(theta)))
-        return space, self._pool.weight / float(weights.sum())
+        return space, self._distinct.weight / float(weights.sum())

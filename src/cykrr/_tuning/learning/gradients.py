@@ -13,13 +13,13 @@ lazy from scipy.linalg import lapack
 from cykrr._methods.gradients import Observations
 from cykrr._operators.derivatives import DerivativeGram, Metric
 from cykrr._operators.matmul import matmul
-from cykrr._tuning.blocks import Pool
 from cykrr._tuning.candidates import Candidate
 from cykrr._tuning.crossval import CrossValidation
-from cykrr._tuning.descent import best_start, descend
-from cykrr._tuning.objective import LEAST_ERROR, Value, Work, finish
-from cykrr._tuning.parameters import Parameters
-from cykrr._tuning.race import ROUNDS
+from cykrr._tuning.learning.blocks import DistinctRows
+from cykrr._tuning.learning.descent import best_start, descend
+from cykrr._tuning.learning.learner import FIRST_STEPS
+from cykrr._tuning.learning.objective import LEAST_ERROR, Value, Work, finish
+from cykrr._tuning.learning.parameters import Parameters
 from cykrr._types import Array
 
 MOST_EQUATIONS = 1200  # of the rows on which the parameters are learned
@@ -30,13 +30,13 @@ MOST_WEIGHT = 1e11  # beyond it, rounding swamps those differences
 class GradientObjective:
     """The last parameter is the logarithm of `gradient_alpha` over alpha."""
 
-    def __init__(self, parameters: Parameters, pool: Pool, cv: CrossValidation) -> None:
+    def __init__(self, parameters: Parameters, distinct: DistinctRows, cv: CrossValidation) -> None:
         self.parameters, self._run = parameters, cv.run
         per_row = cv.rank(parameters.candidate.space) / cv.data.n_active
-        self.rows = pool.rows[: max(2, int(MOST_EQUATIONS / per_row))]
+        self.rows = distinct.rows[: max(2, int(MOST_EQUATIONS / per_row))]
         data, space = cv.data[self.rows], parameters.model(parameters.starts()[0])[0]
         self._seen = seen = Observations.of(space, data, cv.run)
-        self._ridge = pool.weight / data.row_weights[seen.owners]
+        self._ridge = distinct.weight / data.row_weights[seen.owners]
         self._constant = seen.gram.constant[:, 0] * cv.settings.fit_intercept
         y = seen.values[:, 0] - self._constant * data.y.mean()
         self._y, self._free = y / (np.abs(y).max() or 1), len(y) - cv.settings.fit_intercept
@@ -81,16 +81,15 @@ class GradientObjective:
 
 def learn(candidates: list[Candidate], cv: CrossValidation) -> list[Candidate]:
     """Each with its scales, its alpha and its `gradient_alpha`, unless that is given."""
-    pool, found, features = Pool(cv), [], None
+    distinct, found, features = DistinctRows(cv), [], np.zeros(0)
     for candidate in cv.run.track(candidates, "scales"):
-        parameters = Parameters(candidate, pool, warps=False, extra=1)
+        parameters = Parameters(candidate, distinct, warps=False, extra=1)
         parameters.high[parameters.weights] = math.log(MOST_WEIGHT)
-        objective = GradientObjective(parameters, pool, cv)
-        is_like = features is not None and len(features) == parameters.n_features
+        objective = GradientObjective(parameters, distinct, cv)
+        starts = parameters.starts(features if np.size(features) == parameters.n_features else 0)
         with np.errstate(all="ignore"):  # a step too far has no finite loss, and is not taken
-            starts = parameters.starts(features if is_like and features is not None else 0)
             theta = finish(best_start(objective, starts), cv.run)
-            theta = finish(descend(objective, theta, ROUNDS[0].steps), cv.run).theta
+            theta = finish(descend(objective, theta, FIRST_STEPS), cv.run).theta
         features, (space, alpha) = theta[: parameters.n_features], parameters.model(theta)
         settings = candidate.settings
         if settings.gradient_alpha is None:

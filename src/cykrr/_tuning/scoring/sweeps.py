@@ -1,4 +1,4 @@
-"""Residuals for many alphas from one `Band`: of the kernel matrix, or of the features' products.
+"""Residuals for many alphas from one `BlockTridiagonal`: of the kernel matrix, or of the features' products.
 
 Rows are multiplied by the roots of their weights, so that every ridge is alpha I. The algebra is
 that of the posteriors. An alpha at which rounding could matter gets NaN, and is left to the model.
@@ -18,9 +18,9 @@ from cykrr._methods.state import FeatureSpace
 from cykrr._operators.basis import finite
 from cykrr._operators.matmul import matmul
 from cykrr._solvers.acceptance import EPS, HARMLESS
-from cykrr._tuning.band import Band, hold_out, product
 from cykrr._tuning.crossval import CrossValidation, PathResiduals
 from cykrr._tuning.folds import Folds, Validation
+from cykrr._tuning.scoring.tridiagonal import BlockTridiagonal, hold_out, product
 from cykrr._types import Array, Index, Rows
 
 
@@ -67,9 +67,9 @@ class DualSweep(Sweep):
         if data.weights is not None:
             K *= self._roots
             K *= self._roots[:, None]
-        self._band = Band(finite(K).T, run)
+        self._reduced = BlockTridiagonal(finite(K).T, run)
         right = np.vstack([self._y, self._roots]) if self._intercept else self._y
-        self._right = self._band.rotated(right.T, run)
+        self._right = self._reduced.rotated(right.T, run)
         # Larger coefficients cancel in a prediction by more than is harmless.
         self._largest = HARMLESS / EPS * self._roots.min() * active_targets(data).spread
 
@@ -77,23 +77,23 @@ class DualSweep(Sweep):
         return KernelSum(self._basis, columns)(self._lift(X), self._run)
 
     def residuals(self, alphas: Array) -> PathResiduals:
-        cv, plan, run, band = self._cv, self._cv.scored, self._run, self._band
-        factors, solved, sound = band.solve(alphas, self._right, run)
-        c = product(band.Q, solved, run)
-        q = np.zeros((len(alphas), len(band.Q)))
+        cv, plan, run, reduced = self._cv, self._cv.scored, self._run, self._reduced
+        factors, solved, sound = reduced.solve(alphas, self._right, run)
+        c = product(reduced.Q, solved, run)
+        q = np.zeros((len(alphas), len(reduced.Q)))
         offset = np.zeros(())
         if self._intercept:
             intercept = Intercept.of(c[:, -1:], self._roots)
             c, shift = intercept.eliminate(c[:, :-1])
             q = intercept.correction[:, 0]
             offset = self._mean + shift
-        sound &= (band.norm * np.maximum(c.max(axis=2), -c.min(axis=2)) <= self._largest).all(
+        sound &= (reduced.norm * np.maximum(c.max(axis=2), -c.min(axis=2)) <= self._largest).all(
             axis=1
         )
         if isinstance(plan, Validation):
             held = cv.held[0] - offset - self._predict(plan.X, c * self._roots)
         else:
-            held = self._unweighted(hold_out(band.Q, cv.positions, plan, factors, c, q, 0, run))
+            held = self._unweighted(hold_out(reduced.Q, cv.positions, plan, factors, c, q, 0, run))
         held[~sound] = np.nan
         c *= alphas[:, None, None] / self._roots
         return PathResiduals(c, held)
@@ -109,24 +109,24 @@ class PrimalSweep(Sweep):
         data = cv.compact.data
         self._features = method.feature_map(space, data, self._intercept, None, cv.run)
         gram = finite(self._features.products)
-        self._band = band = Band(gram, cv.run)
-        self._right = band.rotated(self._features.right, cv.run)
+        self._reduced = reduced = BlockTridiagonal(gram, cv.run)
+        self._right = reduced.rotated(self._features.right, cv.run)
         if isinstance(cv.scored, Folds):
             self._U = np.empty((len(self._roots), len(gram)), order="F")  # Φ Q
             rows = np.arange(len(cv.data.y))[cv.data.active]
             size = 48 * len(gram) + 24 * cv.data.X.shape[1]
             for part in cv.run.batches(len(rows), 4 * gram.size, size, "features"):
                 block = self._features(self._space.encode(cv.rows(rows[part])), cv.run)
-                self._U[part] = matmul(block, band.Q, cv.run) * self._roots[part, None]
+                self._U[part] = matmul(block, reduced.Q, cv.run) * self._roots[part, None]
 
     def _times(self, X: Rows, columns: Array) -> Array:
         return self._features.times(X, columns, self._run)
 
     def residuals(self, alphas: Array) -> PathResiduals:
         cv, plan, run = self._cv, self._cv.scored, self._run
-        factors, solved, sound = self._band.solve(alphas, self._right, run)
+        factors, solved, sound = self._reduced.solve(alphas, self._right, run)
         if isinstance(plan, Validation):
-            stack = product(self._band.Q, solved, run)
+            stack = product(self._reduced.Q, solved, run)
             held = cv.held[0] - self._mean - self._predict(plan.X, stack)
             fitted = self._predict(cv.data.X, stack, cv.data.active)
             trained = cv.trained[0] - self._mean - fitted

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from cykrr._tuning.objective import Value, Work
-from cykrr._tuning.parameters import Parameters
+from cykrr._tuning.learning.objective import Value, Work
+from cykrr._tuning.learning.parameters import Parameters
 from cykrr._types import Array, Index
 
 LONGEST_STEP = 3  # in any logarithm

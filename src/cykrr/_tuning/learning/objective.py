@@ -18,8 +18,8 @@ import numpy as np
 from cykrr._operators.basis import threads_within
 from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
-from cykrr._tuning.blocks import Block
-from cykrr._tuning.parameters import Parameters
+from cykrr._tuning.learning.blocks import Block
+from cykrr._tuning.learning.parameters import Parameters
 from cykrr._types import Array, Precision, Reals
 
 SINGLE_LIMIT = 3000  # on the diagonal of P K: up to here, float32 gives the loss within 0.1
@@ -118,7 +118,7 @@ class Objective:
     def __init__(
         self, parameters: Parameters, blocks: list[Block], y: Array, weights: Array, goal: Goal
     ) -> None:
-        """`y` and `weights` are those of the pool."""
+        """`y` and `weights` are those of all the distinct rows."""
         self.parameters, self.blocks, self._goal = parameters, blocks, goal
         self.rows = np.concatenate([block.rows for block in blocks])
         self._y, self._weights = y[self.rows], weights[self.rows]

@@ -10,7 +10,7 @@ from cykrr._data.problem import Problem
 from cykrr._data.validation import Data
 from cykrr._methods.choose import fit_problem
 from cykrr._tuning.crossval import CrossValidation
-from cykrr._tuning.race import Entrant, Race
+from cykrr._tuning.learning.learner import Entrant, Learner
 from cykrr._types import Array, Index
 
 USUAL = 0.9  # the quantile of the absolute residuals that is their size
@@ -30,11 +30,13 @@ def _absolute_error(entrant: Entrant, y: Array) -> float:
 class _Pilot:
     """An entrant's fit to its first block, and how far it misses each row: beyond 1 is far."""
 
-    def __init__(self, entrant: Entrant, race: Race, cv: CrossValidation) -> None:
-        pool, block = race.pool, entrant.objective.blocks[0].rows
+    def __init__(self, entrant: Entrant, learner: Learner, cv: CrossValidation) -> None:
+        distinct, block = learner.distinct, entrant.objective.blocks[0].rows
         self._cv = cv = cv.with_power(entrant.power)
-        y, own, active = cv.data.y, pool.rows[block], cv.data.active
-        data = Data(cv.rows(own), np.asfortranarray(y[own]), pool.weights[block] * pool.weight)
+        y, own, active = cv.data.y, distinct.rows[block], cv.data.active
+        data = Data(
+            cv.rows(own), np.asfortranarray(y[own]), distinct.weights[block] * distinct.weight
+        )
         space, self._alpha = entrant.parameters.model(entrant.optimum.theta)
         settings = cv.settings._replace(solver="auto", n_centers=None, n_neighbors=None)
         self._state = fit_problem(
@@ -48,11 +50,11 @@ class _Pilot:
         )
         self.residuals[own] = entrant.residuals[: len(own)]
         # A miss within the targets' own spread does little harm. Rare flags have no such spread.
-        spread = np.ptp(np.quantile(y[pool.rows], [0.25, 0.75], axis=0), axis=0)
-        size = np.quantile(np.abs(self.residuals[pool.rows]), USUAL, axis=0)
+        spread = np.ptp(np.quantile(y[distinct.rows], [0.25, 0.75], axis=0), axis=0)
+        size = np.quantile(np.abs(self.residuals[distinct.rows]), USUAL, axis=0)
         limit = np.where(spread > 0, np.maximum(FAR * size, GAP * spread), np.inf)
         self.misses = (np.abs(self.residuals) / limit).max(axis=1)
-        self.misses *= np.sqrt(np.minimum(cv.data.row_weights / pool.weight, 1))
+        self.misses *= np.sqrt(np.minimum(cv.data.row_weights / distinct.weight, 1))
 
     def allow_for_distance(self, usual_rows: Index) -> None:
         """Shrink the far misses where the model expects a larger error than at most rows."""
@@ -75,35 +77,35 @@ def _apart(misses: Array) -> Index:
     ]
 
 
-def wrong_rows(race: Race, field: list[Entrant], cv: CrossValidation) -> Index:
-    """Their positions in X. `field` is the result of `race.lead`."""
-    nobody, pool = np.zeros(0, np.intp), race.pool
+def wrong_rows(learner: Learner, field: list[Entrant], cv: CrossValidation) -> Index:
+    """Their positions in X. `field` is the result of `Race.lead`."""
+    nobody, distinct = np.zeros(0, np.intp), learner.distinct
     sound = [each for each in field if each.risk < np.inf]
-    if not (sound and race.has_few_targets):
+    if not (sound and learner.has_few_targets):
         return nobody
-    leader = min(sound, key=lambda each: _absolute_error(each, pool.y))
-    is_suspect = _Pilot(leader, race, cv).misses > 1
+    leader = min(sound, key=lambda each: _absolute_error(each, distinct.y))
+    is_suspect = _Pilot(leader, learner, cv).misses > 1
     if not is_suspect.any():
         return nobody
 
     def learn(rows: Index, starts: list[Array]) -> Entrant:
-        work = race.learn(leader.parameters, leader.power, [pool.block(rows)], starts)
-        return race.side_by_side([work])[0]
+        work = learner.learn(leader.parameters, leader.power, [distinct.block(rows)], starts)
+        return learner.side_by_side([work])[0]
 
     # Wrong targets bend the pilot, and so hide others, and cast doubt on their neighbours.
-    others = np.flatnonzero(~is_suspect[pool.rows])[: len(leader.objective.blocks[0].rows)]
+    others = np.flatnonzero(~is_suspect[distinct.rows])[: len(leader.objective.blocks[0].rows)]
     clean = learn(others, [leader.optimum.theta, *leader.parameters.starts()])
     if clean.risk == np.inf:
         return nobody
-    pilot = _Pilot(clean, race, cv)
-    pilot.allow_for_distance(pool.rows[-len(others) :])
+    pilot = _Pilot(clean, learner, cv)
+    pilot.allow_for_distance(distinct.rows[-len(others) :])
     if not len(wrong := _apart(pilot.misses)):
         return nobody
 
     # Rows that predict each other, at no cost to the rest, are a rare effect.
-    accused = np.flatnonzero(np.isin(pool.rows, wrong))[: len(others)]
+    accused = np.flatnonzero(np.isin(distinct.rows, wrong))[: len(others)]
     joint = learn(np.union1d(others, accused), [clean.optimum.theta])
-    rows = pool.rows[joint.rows]
+    rows = distinct.rows[joint.rows]
     before, after = (np.abs(each).max(axis=1) for each in (pilot.residuals[rows], joint.residuals))
     if np.median(after) < GAP * np.median(before):
         wrong = np.setdiff1d(wrong, rows[GAP * after < before])

@@ -11,8 +11,8 @@ import numpy as np
 
 from cykrr._methods.banded import weighted_sum
 from cykrr._solvers.base import Unsolved
-from cykrr._tuning.banded_errors import Sample
-from cykrr._tuning.banded_steps import FIRST_DAMPING, Levels, Quadratic
+from cykrr._tuning.banded.errors import Sample
+from cykrr._tuning.banded.steps import FIRST_DAMPING, Quadratic, SignalLevels
 from cykrr._types import Array, Index
 
 # On simulated recordings, the second round and twice the last candidates each gain about 0.1%.
@@ -60,7 +60,11 @@ class TargetSearch:
     """Each target's best levels so far, with its residuals and the model of its loss there."""
 
     def __init__(
-        self, sample: Sample, matrices: Array, levels: Levels, allowed: Callable[[Array], Array]
+        self,
+        sample: Sample,
+        matrices: Array,
+        levels: SignalLevels,
+        allowed: Callable[[Array], Array],
     ) -> None:
         """`matrices` stacks the parts' values. `allowed` moves levels onto the caller's alphas."""
         self._sample = sample

@@ -18,13 +18,13 @@ from cykrr._operators.neighbourhoods import Neighbourhoods
 from cykrr._tuning.crossval import CrossValidation
 from cykrr._types import Array, Index, Rows
 
-POOL_ROWS = 100_000  # the most from which blocks are drawn
+MOST_ROWS = 100_000  # the most from which blocks are drawn
 SAMPLE_ROWS = 256  # give the usual sizes of values and of distances
 MOST_FOLD_SHARE = 0.9  # of a block; a larger fold leaves too little to predict it from
 
 
 class Block(NamedTuple):
-    """Rows of a pool, in the order of their folds."""
+    """Some of the distinct rows, in the order of their folds."""
 
     rows: Index
     starts: Index  # fold i is rows[starts[i]:starts[i + 1]]
@@ -37,7 +37,7 @@ def _varies(cv: CrossValidation) -> NDArray[np.bool_]:
     return np.asarray(np.min(ends, axis=0) < np.max(ends, axis=0))
 
 
-class Pool:
+class DistinctRows:
     """Distinct rows in random order. Copies of a row add up their weights."""
 
     def __init__(self, cv: CrossValidation) -> None:
@@ -49,7 +49,7 @@ class Pool:
             rows, weights = rows[firsts[order]], np.bincount(same, weights)[order]
         self.n_rows = len(rows)
         room = cv.run.batch_size(0, row_bytes(data.X))
-        chosen = cv.run.rng().permutation(len(rows))[: min(POOL_ROWS, room)]
+        chosen = cv.run.rng().permutation(len(rows))[: min(MOST_ROWS, room)]
         self.rows = rows[chosen]
         self._folds = cv.fold_numbers()[self.rows]
         self.weight = float(np.median(weights))

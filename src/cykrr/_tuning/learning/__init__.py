@@ -1,0 +1,1 @@
+"""The one optimiser, and the race in which candidates learn their parameters on blocks of rows."""

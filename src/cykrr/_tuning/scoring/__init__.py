@@ -1,0 +1,1 @@
+"""Exact held-out scores, along alpha and along the scale."""
