@@ -43,7 +43,9 @@ def forces(length: float, alpha: float) -> Any:
     def predict(X: Any, J: Any, y: Any, G: Any, X_new: Any, J_new: Any) -> Any:
         K = global_kernels.kernel_gaussian_full_symm(X, J, length)
         K.flat[:: len(K) + 1] += alpha * K.diagonal()
-        coef = lapack.dposv(K.T, np.append(y, G), overwrite_a=1)[1]
+        size, K = len(K), lapack.dtrttf(K.T)[0]  # OpenBLAS crashes on the whole of a large matrix
+        factor = lapack.dpftrf(size, K, overwrite_a=1)[0]
+        coef = lapack.dpftrs(size, factor, np.append(y, G)[:, None])[0][:, 0]
         tangents = np.vecmat(coef[len(y) :].reshape(G.shape), J)
         return global_kernels.kernel_gaussian_full_matvec(
             X_new, J_new, X, coef[: len(y)], tangents, length

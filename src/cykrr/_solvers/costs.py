@@ -22,7 +22,7 @@ class Prices(NamedTuple):
     value: float = 1.3  # a kernel value made afresh, for each of its `basis.flops`
     read_byte: float = 3  # from main memory
     new_byte: float = 12  # the first write to newly allocated memory
-    cold_byte: float = 60  # the same, for so much that a virtual machine may have to fetch it
+    cold_byte: float = 50  # and more beyond WARM_BYTES, which a virtual machine may have to fetch
     panel_entry: float = 50  # an entry of a Cholesky factor, beyond its share of GEMM
     column: float = 3.7  # an entry of K times one column
     vector_entry: float = 2300  # the vector arithmetic of one iteration
@@ -32,6 +32,7 @@ class Prices(NamedTuple):
     block_entry: float = 110  # an entry of a neighbourhood's matrix, beyond its share of GEMM
 
 
+WARM_BYTES = 1e8
 STREAMS = 8  # threads that use up main memory's bandwidth
 DIRECT_VECTORS = 5  # arrays of the targets' shape that are alive at once
 CG_VECTORS = 12
@@ -83,7 +84,9 @@ class Job:
         prices, cost, stored = self.prices, 0.0, []
         for gram, count in counts.items():
             fresh = self.n**2 / 2 * gram.pass_flops * prices.value
-            filling = 0 if gram.is_stored else fresh + gram.stored_bytes * prices.cold_byte
+            taking = gram.stored_bytes * prices.new_byte
+            taking += max(gram.stored_bytes - WARM_BYTES, 0) * prices.cold_byte
+            filling = 0 if gram.is_stored else fresh + taking
             reading = filling + count * self._reading(gram.stored_bytes)
             if reading < count * fresh and self.run.fits(size + gram.stored_bytes):
                 size += gram.stored_bytes

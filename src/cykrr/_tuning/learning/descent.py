@@ -12,7 +12,7 @@ from cykrr._types import Array, Index
 
 LONGEST_STEP = 3  # in any logarithm
 FIRST_DAMPING = 0.3
-LEAST_GAIN = 0.03  # in log-likelihood: a step that promises less is not taken
+LEAST_GAIN = 0.01  # in log-likelihood: a step that promises less is not taken
 LEAST_SHARE = 6e-4  # nor is one that promises a smaller share of the error
 
 

@@ -39,7 +39,7 @@ SCALE_WIDTH = 3.5
 
 # What each factor of e in the weights costs: of models that tie, the larger ridge is safer on
 # unusual rows. Past a weight that slows the solvers, each must also repay a share of the error.
-WEIGHT_COST = 0.3
+WEIGHT_COST = 0.1
 SLOW_WEIGHT, SLOW_COST = 1e5, 1e-3
 
 

@@ -1,4 +1,4 @@
-"""Residuals for many alphas from one `BlockTridiagonal`: of the kernel matrix, or of the features' products.
+"""Residuals for many alphas from one reduction: of the kernel matrix, or of the features' products.
 
 Rows are multiplied by the roots of their weights, so that every ridge is alpha I. The algebra is
 that of the posteriors. An alpha at which rounding could matter gets NaN, and is left to the model.
