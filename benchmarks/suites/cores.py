@@ -12,7 +12,7 @@ from typing import Any
 from ..meter import Meter
 from ..spec import Case, Contestant, Data, Suite
 from . import exact, job
-from .common import CYKRR, SCRIPT, SEARCH_BASELINE, generated, settings, solver
+from .common import CYKRR, SCRIPT, generated, settings, solver
 
 CORES = os.process_cpu_count()
 THREADS = [*(2**power for power in range((CORES - 1).bit_length())), CORES]
@@ -58,7 +58,7 @@ CATBOOST = Contestant("CatBoost", "catboost:on_arrays")
 BUSY = Suite(
     "busy",
     SEARCH,
-    [CATBOOST, replace(SEARCH_BASELINE, adapter=SEARCH.adapter)],
+    [CATBOOST],
     [generated(1_200, fit_on_busy_cores, "search, n = {rows:,}", draws=3)],
     seconds=40,
     lines=["beside a busy process, over alone", "two at once, over alone"],

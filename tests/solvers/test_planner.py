@@ -38,10 +38,12 @@ def test_decision_table(n, d, targets, params, expected):
     assert residual(model, X, y) < 1e-6
 
 
-def test_neighbourhoods_of_a_stored_matrix_are_too_dear_for_a_few_thousand_rows():
+def test_a_stored_matrix_of_a_few_thousand_rows_gets_its_neighbourhoods():
     X, y = sample(5000, 8)
-    model = KRRModel("precomputed", 0.1).fit(Laplacian(gamma=0.3)(X), y)
-    assert model.fit_report_.solver == "mixed_cg"
+    K = Laplacian(gamma=0.3)(X)
+    model = KRRModel("precomputed", 0.1).fit(K, y)
+    assert model.fit_report_.solver == "vecchia_cg"
+    assert np.abs(K @ model.dual_coef_ + 0.1 * model.dual_coef_ - y).max() < 1e-6
 
 
 def test_falls_through_and_says_so(monkeypatch, caplog):

@@ -1,6 +1,7 @@
 """Which candidates learn their parameters, and what is then left for exact scores to settle."""
 
 from dataclasses import replace
+from itertools import compress
 
 from cykrr._tuning import large
 from cykrr._tuning.candidates import Candidate, innermost, read_candidates
@@ -29,14 +30,13 @@ def _settle(
     is_ordinary = isinstance(cv.plan, Folds) and cv.plan.trains is None
     if is_ordinary and not (cv.is_approximate or options.has_grid):
         winner = race.as_candidate(finalists[0])
+        is_local = [not part._refusal("per_feature") for part in innermost(winner.space.kernel)]
+        if not all(compress(is_local, winner.opened)):
+            return [winner]  # a scale that is no length has plateaus, on which descent stops
         # Compact blocks have the density of all the rows, but only a distance kernel goes by that.
-        is_local = not any(part._refusal("per_feature") for part in innermost(winner.space.kernel))
-        is_settled = is_local or winner.is_auto or race.is_whole(finalists[0])
-        return [
-            replace(
-                winner, unsettled=None if is_settled and not options.alpha_per_target else "alpha"
-            )
-        ]
+        is_settled = all(is_local) or winner.is_auto or race.is_whole(finalists[0])
+        has_alphas = is_settled and not options.alpha_per_target
+        return [replace(winner, unsettled=None if has_alphas else "alpha")]
     found = [race.as_candidate(each) for each in finalists]
     if isinstance(cv.plan, Validation):  # whose rows the race never saw
         found = [replace(each, optimism=1.0) for each in found]
