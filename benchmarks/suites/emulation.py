@@ -17,7 +17,15 @@ SIMULATORS = Suite(
         SEARCH_BASELINE,
     ],
     [
-        Case(name, tasks.fit_and_cover, 20 + 10 * len(each.ranges), each.load, draws=3, group=half)
+        Case(
+            name,
+            tasks.fit_and_cover,
+            20 + 10 * len(each.ranges),
+            each.load,
+            draws=3,
+            group=half,
+            on_page=False,
+        )
         for half, simulators in HALVES.items()
         for name, each in simulators.items()
     ],

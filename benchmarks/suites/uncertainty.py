@@ -149,7 +149,13 @@ ESTIMATES = Suite(
     [],
     [
         Case(
-            "{rows:,} × {features:,}", estimate_error, rows, curved, features=features, draws=draws
+            "{rows:,} × {features:,}",
+            estimate_error,
+            rows,
+            curved,
+            features=features,
+            draws=draws,
+            on_page=False,
         )
         for rows, draws in [(100, 10), (300, 5), (1_000, 3), (10_000, 1)]
         for features in (2, 20, 100, 500, 1_000)
