@@ -100,7 +100,7 @@ HALVES = {
     },
 }
 BY_NAME = {name: table for half in HALVES.values() for name, table in half.items()}
-ON_PAGE = ("hour", "taxis", "cardekho")  # dates, many categories, and numbers with units
+ON_PAGE = ("taxis",)  # dates, and many categories
 
 
 def cases(rows: int, task: Callable[..., Any], on_page: Sequence[str] = ()) -> list[Case]:
