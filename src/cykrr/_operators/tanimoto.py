@@ -15,9 +15,12 @@ from cykrr._runtime.run import Run
 from cykrr._runtime.simd import core
 from cykrr._types import Array, Index, Rows
 
-DOT = core.Formula(core.Term.PRODUCT, core.Profile.POWER, 1, None)
 MOST_FEATURES = 2**13  # of counts: a strip of more would leave the cache
 COUNT_BYTES = 10  # for each feature of a row: as a count, twice packed, and listed if it is not 0
+
+
+def dot_product() -> core.Formula:
+    return core.Formula(core.Term.PRODUCT, core.Profile.POWER, 1, None)
 
 
 def _as_counts(X: Rows, norms: Array) -> NDArray[np.int16] | None:
@@ -47,7 +50,7 @@ class TanimotoBasis(Basis):
 
     @cached_property
     def _dots(self) -> Basis:
-        return compiled_basis(DOT, self.rows)
+        return compiled_basis(dot_product(), self.rows)
 
     def _from_counts(self, counts: NDArray[np.int16], norms: Array) -> core.Tiles:
         starts = np.append(0, (counts != 0).sum(axis=1, dtype=np.int16).cumsum(dtype=np.intp))

@@ -30,6 +30,7 @@ WITH_GIVEN_SETTINGS = {"kernel": ["rbf", "laplacian"], "standardize": True, "fit
 # Beyond this, leave-one-out takes far longer than the fit: not worth it for given settings.
 MAX_ROWS_TO_SCORE_ALL = 10_000
 EFFECTS_SHOWN = 10
+MAX_FEATURES_FOR_EFFECTS = 120
 
 
 def run(args: Namespace) -> None:
@@ -160,6 +161,9 @@ def _powers(power: Power, targets: list[str]) -> str:
 
 
 def _print_effects(model: KRRModelCV, training: Training) -> None:
+    if (n_features := training.X.shape[1]) > MAX_FEATURES_FOR_EFFECTS:
+        print(f"\nEffects of {n_features:,} features would be slow; see effects() in Python.")
+        return
     try:
         effects = model.effects()
     except (ValueError, MemoryError) as cause:

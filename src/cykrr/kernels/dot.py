@@ -7,7 +7,7 @@ import numpy as np
 from cykrr._data.scaling import inverse_norms, scale_rows
 from cykrr._data.validation import dense
 from cykrr._operators.basis import Basis, stored_bytes
-from cykrr._operators.tanimoto import COUNT_BYTES, DOT, MOST_FEATURES, TanimotoBasis
+from cykrr._operators.tanimoto import COUNT_BYTES, MOST_FEATURES, TanimotoBasis, dot_product
 from cykrr._runtime.simd import core
 from cykrr._types import Array, Index, Rows
 from cykrr.kernels.features import FeatureKernel, ScalarKernel
@@ -38,7 +38,7 @@ class Linear(FeatureKernel):
         return self.columns is None
 
     def _formula(self) -> core.Formula:
-        return DOT
+        return dot_product()
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,7 +93,7 @@ class Tanimoto(FeatureKernel):
     name = "tanimoto"
 
     def _formula(self) -> core.Formula:
-        return DOT
+        return dot_product()
 
     def _basis(self, X: Rows, active: Index | slice = slice(None)) -> Basis:
         return TanimotoBasis(X if isinstance(active, slice) else X[active])
