@@ -50,7 +50,7 @@ NEIGHBOURS = Suite(
     Contestant("cykrr, 2,048 neighbours", CYKRR.adapter, {"n_neighbors": 2_048}),
     [Contestant("cykrr, exact", CYKRR.adapter)],
     [
-        public(name, kernel, rows, fit_and_predict, test_rows=2_000)
+        public(name, kernel, rows, fit_and_predict, test_rows=2_000, on_page=kernel == "rbf")
         for name, kernel, rows in [
             ("protein", "laplacian", 43_000),
             ("protein", "rbf", 43_000),
