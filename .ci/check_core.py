@@ -12,7 +12,7 @@ from cykrr import _platform
 
 ROWS, WIDTH, THREADS = 700, 64, 3  # many panels and tiles, and the last of each is ragged
 GAMMA, ALPHA = 0.1, 0.5
-STEPS = [(done, done + 1, -(-ROWS // WIDTH)) for done in range(ROWS // WIDTH)]
+STEPS = [(-1, 0, 1)] + [(done, done + 1, -(-ROWS // WIDTH)) for done in range(ROWS // WIDTH)]
 
 
 def gram(core, X):
@@ -24,7 +24,6 @@ def gram(core, X):
 
 def solve_by_lu(core, A, B):
     A, B, pivots = A.copy("F"), B.copy("F"), np.empty(ROWS, np.int32)
-    core.lu_factor_first(A, pivots, WIDTH)
     for step in STEPS:
         core.lu_eliminate(A, pivots, WIDTH, *step, False, THREADS)
     core.lu_finish(A, pivots, WIDTH, THREADS)
@@ -34,11 +33,10 @@ def solve_by_lu(core, A, B):
 
 def solve_by_cholesky(core, A, B):
     panels = core.Panels([A[j:, j : j + WIDTH].copy("F") for j in range(0, ROWS, WIDTH)])
-    assert panels.factor_first(THREADS)
     assert all(panels.eliminate(*step, THREADS) for step in STEPS)
     B = B.copy("F")
-    panels.forward(B, THREADS)
-    panels.backward(B, THREADS)
+    panels.solve(B, False, THREADS)
+    panels.solve(B, True, THREADS)
     return B
 
 
